@@ -1,0 +1,16 @@
+"""The run spec, its presets, and the manifests that steps hand each other."""
+
+from tpuline.specs.errors import InvalidInputError, TpulineError
+from tpuline.specs.loading import load_spec
+from tpuline.specs.run import DataSpec, GateSpec, ModelSpec, RunSpec, TrainSpec
+
+__all__ = [
+    "DataSpec",
+    "GateSpec",
+    "InvalidInputError",
+    "ModelSpec",
+    "RunSpec",
+    "TpulineError",
+    "TrainSpec",
+    "load_spec",
+]

@@ -1,0 +1,89 @@
+"""The model families as tables, so that specs and weights are checked without TensorFlow."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Conv:
+    """A convolution and the batch norm after it, under the names that timm gives them."""
+
+    name: str
+    norm: str
+    inputs: int
+    outputs: int
+    kernel: int
+    stride: int = 1
+
+
+@dataclass(frozen=True)
+class ResidualBlock:
+    branch: tuple[Conv, ...]
+    projection: Conv | None
+
+
+@dataclass(frozen=True)
+class ResNet:
+    repeats: tuple[int, int, int, int]
+    bottleneck: bool
+    image_size: int = 224
+    stem: Conv = Conv("conv1", "bn1", 3, 64, 7, 2)
+
+    def blocks(self) -> Iterator[ResidualBlock]:
+        inputs = self.stem.outputs
+        for stage, repeats in enumerate(self.repeats):
+            width = 64 << stage
+            outputs = width * 4 if self.bottleneck else width
+            for index in range(repeats):
+                stride = 2 if stage > 0 and index == 0 else 1
+                # Version 1.5: a bottleneck strides on its 3x3 convolution, not its first 1x1.
+                shapes = (
+                    [(inputs, width, 1, 1), (width, width, 3, stride), (width, outputs, 1, 1)]
+                    if self.bottleneck
+                    else [(inputs, width, 3, stride), (width, outputs, 3, 1)]
+                )
+                at = f"layer{stage + 1}.{index}"
+                shortcut = Conv(
+                    f"{at}.downsample.0", f"{at}.downsample.1", inputs, outputs, 1, stride
+                )
+                yield ResidualBlock(
+                    tuple(
+                        Conv(f"{at}.conv{n}", f"{at}.bn{n}", *shape)
+                        for n, shape in enumerate(shapes, 1)
+                    ),
+                    shortcut if stride > 1 or inputs != outputs else None,
+                )
+                inputs = outputs
+
+    def convs(self) -> Iterator[Conv]:
+        yield self.stem
+        for block in self.blocks():
+            yield from block.branch
+            if block.projection:
+                yield block.projection
+
+
+@dataclass(frozen=True)
+class EfficientNet:
+    width: float
+    depth: float
+    image_size: int
+    dropout: float
+
+
+ARCHITECTURES: dict[str, ResNet | EfficientNet] = {
+    "resnet18": ResNet((2, 2, 2, 2), bottleneck=False),
+    "resnet34": ResNet((3, 4, 6, 3), bottleneck=False),
+    "resnet50": ResNet((3, 4, 6, 3), bottleneck=True),
+    "resnet101": ResNet((3, 4, 23, 3), bottleneck=True),
+    "resnet152": ResNet((3, 8, 36, 3), bottleneck=True),
+    "resnet200": ResNet((3, 24, 36, 3), bottleneck=True),
+    "efficientnet-b0": EfficientNet(1.0, 1.0, 224, 0.2),
+    "efficientnet-b1": EfficientNet(1.0, 1.1, 240, 0.2),
+    "efficientnet-b2": EfficientNet(1.1, 1.2, 260, 0.3),
+    "efficientnet-b3": EfficientNet(1.2, 1.4, 300, 0.3),
+    "efficientnet-b4": EfficientNet(1.4, 1.8, 380, 0.4),
+    "efficientnet-b5": EfficientNet(1.6, 2.2, 456, 0.4),
+    "efficientnet-b6": EfficientNet(1.8, 2.6, 528, 0.5),
+    "efficientnet-b7": EfficientNet(2.0, 3.1, 600, 0.5),
+}

@@ -1,0 +1,59 @@
+"""Failures that are shown without a traceback, and the findings that explain bad data."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, field_validator
+
+
+def printable(text: str) -> str:
+    """Escape the bytes of a file name that is not UTF-8, which JSON and terminals refuse."""
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def some_of(names: Iterable[str], limit: int = 5) -> str:
+    """The first few names for a message, with a count of the rest."""
+    listed = list(names)
+    rest = f" and {len(listed) - limit:,} more" if len(listed) > limit else ""
+    return ", ".join(listed[:limit]) + rest
+
+
+class Finding(BaseModel):
+    """Something validation noticed, and what it did about it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    kind: str
+    action: Literal["repaired", "excluded", "ignored", "warned"]
+    path: str
+    detail: str
+
+    _printable = field_validator("path", "detail", mode="before")(printable)
+
+    def rank(self) -> int:
+        """Sorts what needs attention first."""
+        return ("excluded", "warned", "ignored", "repaired").index(self.action)
+
+
+class TpulineError(Exception):
+    """A failure whose message names the place, the cause and the next step."""
+
+
+class InvalidInputError(TpulineError):
+    """The spec, the data or an argument is wrong."""
+
+    def __init__(self, message: str, findings: Sequence[Finding] = ()) -> None:
+        super().__init__(message)
+        self.findings = tuple(findings)
+
+
+def explain(error: BaseException) -> str:
+    """The cause of any failure, as a user should read it."""
+    if isinstance(error, TpulineError):
+        return printable(str(error))
+    if isinstance(error, OSError) and error.strerror:
+        place = f"{error.filename}: " if error.filename else ""
+        return printable(
+            f"{place}{error.strerror}. Check the path, its permissions and the free space."
+        )
+    return printable(f"{type(error).__name__}: {error}".strip())

@@ -1,0 +1,12 @@
+"""What running steps tell whoever shows the run."""
+
+from pydantic import TypeAdapter
+
+from tpuline.specs.progress import Tick
+from tpuline.specs.results import StepRecord
+
+# Names a file to which steps append one event a line.
+EVENTS_VARIABLE = "TPULINE_EVENTS"
+
+Event = StepRecord | Tick
+EVENT: TypeAdapter[Event] = TypeAdapter(Event)

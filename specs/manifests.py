@@ -1,0 +1,151 @@
+"""What each step hands the next. A manifest is written last: without one, a step is unfinished."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from tpuline.specs.errors import Finding
+from tpuline.specs.recipe import Recipe
+
+Split = Literal["train", "validation", "test"]
+# A score is None when the model's output was not a number.
+Metrics = dict[str, float | None]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Manifest(Part):
+    format_version: int = 1
+
+
+class Inventory(Manifest):
+    """The readable examples of a source."""
+
+    fingerprint: str
+    """Changes with any example's bytes, file name, class or split, and with nothing else."""
+    classes: tuple[str, ...]
+    examples: dict[Split, int]
+    class_counts: dict[Split, tuple[int, ...]]
+    findings: tuple[Finding, ...]
+
+    def summary(self) -> str:
+        counts = ", ".join(f"{count:,} {split}" for split, count in self.examples.items())
+        return f"{len(self.classes):,} classes; {counts}"
+
+
+class Shard(Part):
+    name: str
+    split: Split
+    examples: int
+    size: int
+    digest: str
+
+
+class Records(Manifest):
+    """A folder of TFRecord shards."""
+
+    key: str
+    classes: tuple[str, ...]
+    first_label: int = 1
+    """The stored label of `classes[0]`."""
+    examples: dict[Split, int]
+    shards: tuple[Shard, ...]
+
+    def summary(self) -> str:
+        size = sum(shard.size for shard in self.shards)
+        return f"{len(self.shards):,} shards, {size / 1e6:,.1f} MB"
+
+
+class LossPoint(Part):
+    step: int
+    loss: float
+
+
+class TrainedModel(Manifest):
+    """A folder with `model.keras` and the checkpoint that it came from."""
+
+    key: str
+    records_key: str
+    classes: tuple[str, ...]
+    recipe: Recipe
+    digest: str
+    history: tuple[LossPoint, ...]
+    resumed_from: int
+    """The step of the checkpoint that training last started from, or 0."""
+
+
+class ClassScore(Part):
+    name: str
+    examples: int
+    precision: float | None
+    recall: float | None
+
+
+class Scores(Part):
+    """One model on one split."""
+
+    evaluated: int
+    metrics: Metrics
+    """The task's main metric comes first."""
+    baseline: float
+    """The main metric of always answering the split's most common class."""
+    per_class: tuple[ClassScore, ...]
+    confusion: dict[str, dict[str, int]]
+    """Counts by true class and then by predicted class. Zeros are left out."""
+
+
+class Evaluation(Manifest):
+    model_digest: str
+    records_key: str
+    steps: int
+    validation: Scores
+    test: Scores | None
+
+
+class Export(Manifest):
+    """A SavedModel that was loaded afresh and found to agree with the evaluated model."""
+
+    model_digest: str
+    classes: tuple[str, ...]
+    checked_examples: int
+    max_difference: float | None
+    files: dict[str, str]
+    """The digest of every file, by its path in the folder."""
+
+
+class Serving(Manifest):
+    """Travels inside the SavedModel's folder, which users copy on its own."""
+
+    task: str
+    classes: tuple[str, ...]
+
+
+class Verdict(Manifest):
+    passed: bool
+    reason: str
+    final: bool = True
+    """False when the champion could not be scored, so that asking again may give another."""
+    model_digest: str
+    metric: str
+    score: float | None
+    champion: int | None
+    """The version that was champion when the gate ran."""
+    champion_score: float | None = None
+
+
+class Version(Part):
+    number: int
+    run_id: str
+    created: str
+    model_digest: str
+    metrics: Metrics
+    run_keys: tuple[str, ...]
+    """The data and specs for which this model is the finished answer."""
+
+
+class RegistryIndex(Manifest):
+    versions: tuple[Version, ...] = ()
+    champions: tuple[int, ...] = ()
+    """Version numbers in the order of promotion. The last is the champion."""

@@ -1,0 +1,94 @@
+"""Turns pydantic's errors into lines that give the place, the key, the cause and a fix."""
+
+import typing
+from collections.abc import Iterator, Mapping
+
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
+
+from tpuline.specs.fields import nearest, suggest
+from tpuline.specs.run import RunSpec
+from tpuline.specs.yaml_text import KeyPath
+
+# Names from other tools that spelling alone would not lead to ours.
+_SYNONYMS = {
+    "lr": "train.learning_rate",
+    "path": "data.source",
+    "pretrained": "model.weights",
+    "threshold": "gate.min",
+    "val": "data.validation",
+}
+
+
+def _fields(section: type[BaseModel], at: KeyPath = ()) -> Iterator[tuple[KeyPath, FieldInfo]]:
+    for name, field in section.model_fields.items():
+        yield (*at, name), field
+        for kind in (field.annotation, *typing.get_args(field.annotation)):
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                yield from _fields(kind, (*at, name))
+
+
+FIELDS = dict(_fields(RunSpec))
+
+
+def describe(error: ValidationError, places: Mapping[KeyPath, str]) -> str:
+    """One line for each mistake. `places` says where each key was written."""
+    mistakes = [(_key(details), details) for details in error.errors()]
+    meant = {_meant(key) for key, details in mistakes if details["type"] == "extra_forbidden"}
+    lines = []
+    for key, details in mistakes:
+        if details["type"] == "missing" and ".".join(key) in meant:
+            continue  # The misspelt key has its own line.
+        place = next(places[key[:n]] for n in range(len(key), -1, -1) if key[:n] in places)
+        lines.append(f"{place}: {'.'.join(key)}: {_cause(key, details)}")
+    return "\n".join(lines)
+
+
+def _key(details: ErrorDetails) -> KeyPath:
+    key = tuple(str(part) for part in details["loc"])
+    return (*key, details["ctx"]["key"]) if details["type"] == "conflict" else key
+
+
+def _keys_in(section: KeyPath) -> list[str]:
+    return [key[-1] for key in FIELDS if key[:-1] == section]
+
+
+def _meant(key: KeyPath) -> str | None:
+    """The valid key nearest to an unknown one: in its own section, or else in another."""
+    section, word = key[:-1], key[-1]
+    anywhere = {path[-1]: ".".join(path) for path in reversed(FIELDS)}
+    if exact := _SYNONYMS.get(word) or anywhere.get(word):
+        return exact
+    if close := nearest(word, _keys_in(section)):
+        return ".".join((*section, close))
+    return anywhere.get(nearest(word, anywhere) or "")
+
+
+def _cause(key: KeyPath, details: ErrorDetails) -> str:
+    kind, given = details["type"], details["input"]
+    field = FIELDS.get(key)
+    meaning = f" {field.description}" if field and field.description else ""
+    if kind == "extra_forbidden":
+        if tuple(key[-1].split(".")) in FIELDS and "." in key[-1]:
+            section, _, name = key[-1].partition(".")
+            return f"in a file, write `{name}:` on its own line, indented under `{section}:`."
+        if meant := _meant(key):
+            return f"unknown key. Did you mean '{meant}'?"
+        return f"unknown key. Choose from: {', '.join(_keys_in(key[:-1]))}."
+    if kind == "missing":
+        inner = [name for name in _keys_in(key) if FIELDS[(*key, name)].is_required()]
+        return f"this is required. Add {'.'.join((*key, *inner[:1]))}.{meaning}"
+    if kind == "conflict":
+        return details["msg"]
+    if kind == "value_error":
+        return str(details["ctx"]["error"])
+    if given is None:
+        return f"no value is given. Give one, or remove the key.{meaning}"
+    if kind == "model_type":
+        return f"this is a section, not a value. Give keys under it: {', '.join(_keys_in(key))}."
+    if kind == "literal_error" and field:
+        choices = typing.get_args(field.annotation)
+        return f"'{given}' is not available. {suggest(str(given), choices)}"
+    expected = details["msg"].removeprefix("Input ").split(", unable")[0]
+    return f"{given!r} {expected}.{meaning}"

@@ -1,0 +1,94 @@
+"""The sections that say where and when a spec runs, and who hears of it."""
+
+import datetime
+import re
+import zoneinfo
+from typing import Annotated
+
+from cronsim import CronSim, CronSimError
+from pydantic import Field, field_validator
+
+from tpuline.specs.fields import Section, nearest, one_of
+
+_SLICE_SIZES = {
+    "v2": (8, 32, 128, 256, 512),
+    "v3": (8, 32, 64, 128, 256, 512, 1024, 2048),
+    "v5e": (1, 4, 8, 16, 32, 64, 128, 256),
+    "v6e": (1, 4, 8, 16, 32, 64, 128, 256),
+}
+ACCELERATORS = [f"{chip}-{size}" for chip, sizes in _SLICE_SIZES.items() for size in sizes]
+
+
+class CloudSpec(Section):
+    """Where the pipeline runs on Google Cloud. Checked, but a local run does not use it."""
+
+    project: str | None = None
+    """The Google Cloud project's id."""
+    region: str | None = None
+    """The region, such as us-central1."""
+    bucket: str | None = None
+    """A gs:// address for the pipeline's artifacts."""
+    accelerator: Annotated[str | None, one_of(ACCELERATORS)] = None
+    """The TPU slice, such as v5e-8."""
+    max_cost_usd: float | None = Field(default=None, gt=0)
+    """The most that one run may cost."""
+
+    @field_validator("bucket")
+    @classmethod
+    def _bucket_address(cls, value: str | None) -> str | None:
+        if value is not None and not re.fullmatch(r"gs://[a-z0-9][a-z0-9._-]{2,}(/.*)?", value):
+            raise ValueError(f"'{value}' is not a bucket's address. Write it as gs://my-bucket.")
+        return value
+
+
+class ScheduleSpec(Section):
+    """When to retrain. Checked, but a local run does not use it."""
+
+    cron: str
+    """Five fields: minute, hour, day of the month, month, day of the week."""
+    timezone: str = "UTC"
+    """An IANA time zone, such as Europe/Berlin."""
+
+    @field_validator("cron")
+    @classmethod
+    def _five_fields(cls, value: str) -> str:
+        advice = 'Write five fields in quotes, such as "0 3 * * 1".'
+        if len(value.split()) != 5:
+            raise ValueError(f"'{value}' is not a cron expression. {advice}")
+        try:
+            CronSim(value, datetime.datetime(2000, 1, 1))
+        except CronSimError as error:
+            raise ValueError(f"'{value}' is not a cron expression ({error}). {advice}") from None
+        return value
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, value: str) -> str:
+        zones = zoneinfo.available_timezones()
+        if value not in zones:
+            close = nearest(value, sorted(zones))
+            advice = f"Did you mean '{close}'?" if close else "Use a name such as Europe/Berlin."
+            raise ValueError(f"'{value}' is not a time zone. {advice}")
+        return value
+
+
+class NotifySpec(Section):
+    """Who hears of a run's outcome. Checked, but this version sends nothing."""
+
+    email: tuple[str, ...] = ()
+    """Email addresses."""
+
+    @field_validator("email", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: object) -> object:
+        return (value,) if isinstance(value, str) else value
+
+    @field_validator("email")
+    @classmethod
+    def _addresses(cls, value: tuple[str, ...]) -> tuple[str, ...]:
+        for address in value:
+            if not re.fullmatch(r"[^@\s,;<>]+@[^@\s,;<>]+", address):
+                raise ValueError(
+                    f"'{address}' is not one email address. Write [a@example.com, b@example.com]."
+                )
+        return value
