@@ -1,0 +1,134 @@
+"""Writes that happen whole or not at all, digests, and manifests on disk."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, Generic, TypeVar
+
+import xxhash
+from pydantic import ValidationError
+
+from tpuline.specs.errors import TpulineError
+from tpuline.specs.manifests import Manifest
+
+MANIFEST = "manifest.json"
+
+M = TypeVar("M", bound=Manifest)
+
+
+@dataclass(frozen=True)
+class Stored(Generic[M]):
+    """A folder that is named after what it was made from, and so can be reused."""
+
+    folder: Path
+    manifest: M
+    reused: bool
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is complete and on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        if error.filename in (None, str(partial)):
+            error.filename = str(path)
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing_folder(folder: Path) -> Iterator[Path]:
+    """An empty folder that takes the place of `folder` once the block has filled it."""
+    partial = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        shutil.rmtree(folder, ignore_errors=True)
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
+def digest_bytes(content: bytes) -> str:
+    return xxhash.xxh3_128_hexdigest(content)
+
+
+def digest_file(path: Path) -> str:
+    digest = xxhash.xxh3_128()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def key_of(*parts: object) -> str:
+    """A short name for whatever is decided by `parts`, which JSON must be able to hold."""
+    return digest_bytes(json.dumps(parts, sort_keys=True).encode())[:16]
+
+
+def first_damaged(folder: Path, digests: dict[str, str]) -> Path | None:
+    """The first of the files that is missing or has changed."""
+    for name, digest in digests.items():
+        path = folder / name
+        if not path.is_file() or digest_file(path) != digest:
+            return path
+    return None
+
+
+def write_manifest(folder: Path, manifest: Manifest, name: str = MANIFEST) -> None:
+    write_text(folder / name, manifest.model_dump_json(indent=2) + "\n")
+
+
+def find_manifest(folder: Path, kind: type[M], name: str = MANIFEST) -> M | None:
+    """The folder's manifest, or None if nothing was finished there."""
+    path = folder / name
+    try:
+        raw = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    try:
+        version = Manifest.model_validate_json(raw).format_version
+        check_format(path, version, kind.model_fields["format_version"].default)
+        return kind.model_validate_json(raw)
+    except ValidationError:
+        raise TpulineError(
+            f"{path} is damaged, or is not a manifest of the kind {kind.__name__}. "
+            f"Restore it, or move {folder} away to have it made again."
+        ) from None
+
+
+def read_manifest(folder: Path, kind: type[M], name: str = MANIFEST) -> M:
+    manifest = find_manifest(folder, kind, name)
+    if manifest is None:
+        raise TpulineError(
+            f"{folder / name} is missing, so the step that writes it did not finish. "
+            "Run that step again."
+        )
+    return manifest
+
+
+def check_format(path: Path, found: int, known: int) -> None:
+    if found > known:
+        raise TpulineError(
+            f"{path} has format version {found}, and this tpuline reads up to version {known}. "
+            "Upgrade tpuline."
+        )

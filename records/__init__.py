@@ -1,0 +1,1 @@
+"""Raw data in, verified TFRecords out. Nothing here imports TensorFlow."""
