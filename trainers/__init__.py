@@ -1,0 +1,1 @@
+"""The training loop, the networks, and what each task does with them."""

@@ -1,0 +1,48 @@
+"""Streams of serialised examples from a folder of shards."""
+
+from pathlib import Path
+
+import tensorflow as tf
+
+from tpuline.specs.manifests import Records, Split
+
+_SHUFFLE_BYTES = 512 << 20
+_SHUFFLE_EXAMPLES = 16_384
+_OPEN_SHARDS = 8
+_EPOCHS_APART = 1_000_003
+
+
+def in_order(folder: Path, records: Records, split: Split) -> tf.data.Dataset:
+    """Every example of the split, once."""
+    return tf.data.TFRecordDataset(_paths(folder, records, split))
+
+
+def for_training(folder: Path, records: Records, seed: int, start: int) -> tf.data.Dataset:
+    """An endless stream of (position, example) from position `start`, reshuffled every epoch.
+
+    The seed and the position alone decide each element, so a resumed run sees what an unbroken
+    one would have seen.
+    """
+    paths = _paths(folder, records, "train")
+    examples = records.examples["train"]
+    size = sum(shard.size for shard in records.shards if shard.split == "train")
+    buffer = max(1, min(_SHUFFLE_EXAMPLES, examples * _SHUFFLE_BYTES // size))
+
+    # `shuffle` mixes in the global seed, and cannot be traced when that is 0. Keras never uses it.
+    tf.random.set_seed(None)
+
+    def epoch(number: tf.Tensor) -> tf.data.Dataset:
+        epoch_seed = seed * _EPOCHS_APART + number
+        return (
+            tf.data.Dataset.from_tensor_slices(paths)
+            .shuffle(len(paths), epoch_seed, reshuffle_each_iteration=False)
+            .interleave(tf.data.TFRecordDataset, cycle_length=_OPEN_SHARDS)
+            .shuffle(buffer, epoch_seed, reshuffle_each_iteration=False)
+        )
+
+    first_epoch, into_epoch = divmod(start, examples)
+    return tf.data.Dataset.counter(first_epoch).flat_map(epoch).skip(into_epoch).enumerate(start)
+
+
+def _paths(folder: Path, records: Records, split: Split) -> list[str]:
+    return [str(folder / shard.name) for shard in records.shards if shard.split == split]

@@ -1,0 +1,1 @@
+"""One folder a task: its inputs, model, loss, scores and serving."""

@@ -1,0 +1,130 @@
+"""What the train, evaluate, export and gate steps do for classification."""
+
+import functools
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from tpuline.specs.errors import TpulineError
+from tpuline.specs.manifests import Records, Scores, Split, TrainedModel
+from tpuline.specs.progress import Progress, Tick
+from tpuline.specs.recipe import Recipe
+from tpuline.trainers import engine, loop
+from tpuline.trainers.backbones.timm import Pretrained
+from tpuline.trainers.checkpoints import Checkpoints
+from tpuline.trainers.tasks.classification import inputs
+from tpuline.trainers.tasks.classification.model import build_classifier, cross_entropy
+from tpuline.trainers.tasks.classification.scores import Tally
+from tpuline.trainers.tasks.classification.serving import ServedModel
+
+# How many answers evaluation keeps for the export to be checked against.
+_SAMPLE = 128
+_SERVING_BATCH = 16
+# Batch shapes change the order of float sums. A wrong crop or normalisation moves far more.
+_RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE = 1e-2, 1e-5
+
+
+def train(
+    folder: Path,
+    records: Records,
+    recipe: Recipe,
+    pretrained: Pretrained | None,
+    checkpoints: Checkpoints,
+    progress: Progress,
+) -> tuple[keras.Model, loop.Fit]:
+    keras.utils.set_random_seed(recipe.seed)
+    model = build_classifier(
+        recipe.architecture,
+        len(records.classes),
+        recipe.image_size,
+        pretrained,
+        frozen_backbone=recipe.frozen_backbone,
+    )
+    loss = functools.partial(cross_entropy, smoothing=recipe.label_smoothing)
+    batches = functools.partial(inputs.training_batches, folder, records, recipe)
+    return model, loop.fit(model, loss, batches, recipe, checkpoints, progress)
+
+
+def score(
+    model: keras.Model,
+    trained: TrainedModel,
+    folder: Path,
+    records: Records,
+    split: Split,
+    batch_size: int,
+    progress: Progress,
+) -> tuple[Scores, np.ndarray]:
+    """The split's scores, and the probabilities of its first examples."""
+    tally = Tally(records.classes, trained.classes)
+    forward = engine.forward_step(model)
+    sample: list[np.ndarray] = []
+    done = 0
+    for pixels, labels, mask in inputs.scoring_batches(
+        folder, records, split, trained.recipe, batch_size
+    ):
+        real = mask.numpy()
+        probabilities = keras.ops.softmax(forward(pixels)).numpy()[real]
+        tally.add(probabilities, labels.numpy()[real])
+        sample.extend(probabilities[: _SAMPLE - len(sample)])
+        done += len(probabilities)
+        progress(Tick(f"scoring {split}", done, records.examples[split], "images"))
+    return _complete(tally.scores(), folder, records, split), np.stack(sample)
+
+
+def score_export(served: ServedModel, folder: Path, records: Records, progress: Progress) -> Scores:
+    """An exported model on the validation split, with its own preprocessing and its own classes."""
+    tally = Tally(records.classes, served.classes)
+    done = 0
+    examples = inputs.encoded_examples(folder, records, "validation")
+    for images, labels in examples.batch(_SERVING_BATCH).prefetch(2):
+        tally.add(served(images).probabilities, labels.numpy())
+        done += len(labels)
+        progress(Tick("scoring the champion", done, records.examples["validation"], "images"))
+    return _complete(tally.scores(), folder, records, "validation")
+
+
+def check_export(
+    served: ServedModel,
+    trained: TrainedModel,
+    expected: np.ndarray,
+    folder: Path,
+    records: Records,
+    progress: Progress,
+) -> float | None:
+    """Raise unless the export repeats evaluation's answers. Returns the largest difference."""
+    labels: list[list[str]] = []
+    found: list[np.ndarray] = []
+    examples = inputs.encoded_examples(folder, records, "validation").take(len(expected))
+    for images, _ in examples.batch(_SERVING_BATCH):
+        answers = served(images)
+        labels.extend(answers.labels)
+        found.extend(answers.probabilities)
+        progress(Tick("checking", len(found), len(expected), "images"))
+
+    for index, (names, ours, theirs) in enumerate(zip(labels, found, expected, strict=True)):
+        # By name, and with room for a near tie to fall either way.
+        named = theirs[trained.classes.index(names[0])] if names[0] in trained.classes else -1.0
+        if not (_agree(ours, theirs) and _agree(named, theirs.max())):
+            raise TpulineError(
+                f"The export disagrees with the evaluated model on validation example {index}: it "
+                f"gives {names[0]} at {ours.max():.4f}, and evaluation gave "
+                f"{trained.classes[theirs.argmax()]} at {theirs.max():.4f}. It cannot be promoted. "
+                "Run again; if this repeats, report it with the run's log."
+            )
+    difference = float(np.abs(np.stack(found) - expected).max())
+    return difference if np.isfinite(difference) else None
+
+
+def _agree(ours: np.ndarray | float, theirs: np.ndarray | float) -> bool:
+    # A model that gives NaN is exported faithfully; refusing it is the gate's job.
+    return np.allclose(ours, theirs, _RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE, equal_nan=True)
+
+
+def _complete(scores: Scores, folder: Path, records: Records, split: Split) -> Scores:
+    if scores.evaluated != records.examples[split]:
+        raise TpulineError(
+            f"{folder} gave {scores.evaluated:,} {split} examples, and its manifest lists "
+            f"{records.examples[split]:,}. Run again to have the records made afresh."
+        )
+    return scores
