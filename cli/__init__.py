@@ -1,0 +1,1 @@
+"""The `tpuline` command: arguments, progress and printing."""

@@ -1,0 +1,3 @@
+from tpuline.cli.app import main
+
+main()

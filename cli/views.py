@@ -1,0 +1,133 @@
+"""How findings, steps, results and history look on a terminal."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tpuline.cli.terminal import Terminal, plain
+from tpuline.specs.errors import Finding, some_of
+from tpuline.specs.events import Event
+from tpuline.specs.manifests import Inventory
+from tpuline.specs.progress import Tick
+from tpuline.specs.results import RunResult, format_metrics
+
+if TYPE_CHECKING:
+    from tpuline.pipelines.history import History, VersionEntry
+    from tpuline.pipelines.prediction import Prediction
+
+_SHOWN = {"excluded": 20, "warned": 10, "ignored": 3, "repaired": 3}
+_STYLES = {
+    "done": "green",
+    "reused": "green",
+    "promoted": "green",
+    "unchanged": "green",
+    "excluded": "yellow",
+    "warned": "yellow",
+    "rejected": "yellow",
+    "failed": "red",
+    "invalid": "red",
+}
+
+
+def short(path: str | Path) -> str:
+    """Relative to the working folder, if it lies below it."""
+    path, here = Path(path), Path.cwd()
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)
+
+
+def command(*words: str | Path) -> str:
+    return shlex.join(["tpuline", *map(str, words)])
+
+
+def findings(terminal: Terminal, found: Sequence[Finding]) -> None:
+    groups: dict[tuple[str, str], list[Finding]] = {}
+    for finding in sorted(found, key=Finding.rank):
+        groups.setdefault((finding.action, finding.kind), []).append(finding)
+    for (action, kind), group in groups.items():
+        style = _STYLES.get(action, "dim")
+        for finding in group[: _SHOWN[action]]:
+            terminal.say(f"  {action}: {short(finding.path)}: {finding.detail}", style)
+        if (rest := len(group) - _SHOWN[action]) > 0:
+            terminal.say(f"  {action}: {rest:,} more ({kind}); `check --json` lists all", style)
+
+
+def inventory(terminal: Terminal, found: Inventory) -> None:
+    terminal.say(found.summary(), "bold")
+    terminal.say(f"  classes: {some_of(found.classes, 20)}")
+    findings(terminal, found.findings)
+
+
+def inventory_json(found: Inventory) -> dict[str, object]:
+    return found.model_dump(mode="json", exclude={"format_version"})
+
+
+def event(terminal: Terminal, happened: Event) -> None:
+    if isinstance(happened, Tick):
+        terminal.progress(happened)
+    elif happened.status == "running":
+        terminal.bars.wait(happened.name)
+    else:
+        line = plain(f"{happened.name:<9}")
+        line.append(f"{happened.status:<8}", _STYLES[happened.status])
+        line.append(f"{happened.seconds:>6.1f} s  ", "dim")
+        # A failure's cause comes with the result, after the findings that explain it.
+        if happened.status in ("done", "reused"):
+            line.append(plain(happened.summary))
+        terminal.say(line)
+        findings(terminal, happened.findings)
+
+
+def result(terminal: Terminal, run: RunResult, example: Path | None) -> None:
+    failed = run.outcome in ("failed", "invalid")
+    if failed:
+        terminal.complain(f"\n{run.outcome}: {run.reason}")
+    else:
+        terminal.say(
+            plain(f"\n{run.outcome}", f"bold {_STYLES[run.outcome]}") + plain(f": {run.reason}")
+        )
+    rows = {
+        "scores": run.metrics and f"{format_metrics(run.metrics)} on {run.evaluated:,} images",
+        "test": run.test_metrics and format_metrics(run.test_metrics),
+        "export": run.export and short(run.export),
+        "report": short(run.report),
+        "log": run.outcome == "failed" and run.log and short(run.log),
+        "try": example and run.export and command("predict", short(run.export), example),
+    }
+    for label, value in rows.items():
+        if value:
+            terminal.say(f"  {label:<7}{value}")
+
+
+def predictions(terminal: Terminal, made: "Sequence[Prediction]") -> None:
+    for prediction in made:
+        if prediction.error:
+            terminal.complain(
+                f"{prediction.input}: {prediction.error}. Mend or leave out the file."
+            )
+        else:
+            terminal.say(f"{prediction.input}: {prediction.label} ({prediction.score:.3f})")
+
+
+def history(terminal: Terminal, past: "History") -> None:
+    if not past.runs and not past.versions:
+        terminal.say("No runs yet. `tpuline run` starts one.")
+        return
+    terminal.say("Runs", "bold")
+    for run in past.runs:
+        line = plain(f"  {run.run_id}  ")
+        line.append(f"{run.outcome:<11}", _STYLES.get(run.outcome, ""))
+        detail = format_metrics(run.metrics) or run.reason.partition("\n")[0]
+        line.append(plain(f"{detail}  version {run.version}" if run.version else detail))
+        terminal.say(line)
+    terminal.say("Versions" if past.versions else "No versions yet.", "bold")
+    for entry in past.versions:
+        mark = "  champion" if entry.version == past.champion else ""
+        terminal.say(
+            f"  {entry.version}  run {entry.run_id}  {format_metrics(entry.metrics)}{mark}"
+        )
+
+
+def champion(terminal: Terminal, entry: "VersionEntry") -> None:
+    terminal.say(f"Version {entry.version} is the champion: {short(entry.export)}")
+    terminal.emit({"champion": entry.version, **entry.model_dump(mode="json")})

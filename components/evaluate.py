@@ -1,0 +1,101 @@
+"""Scores a trained model on every validation example, exactly once."""
+
+from pathlib import Path
+
+import numpy as np
+from kfp.dsl import ClassificationMetrics, Dataset, Input, Metrics, Model, Output
+
+from tpuline.cloud import storage
+from tpuline.components.journal import recorded
+from tpuline.components.wrapping import component
+from tpuline.specs.manifests import Evaluation, Records, Scores, TrainedModel
+from tpuline.specs.progress import Progress, silent
+from tpuline.specs.results import format_metrics
+from tpuline.specs.run import TrainSpec
+
+# The probabilities of the first validation examples, which the export must repeat.
+SAMPLE_FILE = "sample.npy"
+# Vertex caps a task's outputs at 128 KiB. The manifest always has the whole matrix.
+_MOST_CLASSES_IN_METADATA = 50
+
+
+def evaluate(
+    model: Path,
+    records: Path,
+    destination: Path,
+    batch_size: int | None = None,
+    progress: Progress = silent,
+) -> Evaluation:
+    """`model` is the folder that `train` wrote. A test split is scored too, but never gated on."""
+    from tpuline.trainers.saved import load_network
+    from tpuline.trainers.tasks.classification import task
+
+    trained = storage.read_manifest(model, TrainedModel)
+    data = storage.read_manifest(records, Records)
+    network = load_network(model, trained)
+    size = batch_size or trained.recipe.batch_size
+    validation, sample = task.score(network, trained, records, data, "validation", size, progress)
+    test = None
+    if data.examples.get("test"):
+        test, _ = task.score(network, trained, records, data, "test", size, progress)
+    evaluation = Evaluation(
+        model_digest=trained.digest,
+        records_key=data.key,
+        steps=trained.recipe.steps,
+        validation=validation,
+        test=test,
+    )
+    with storage.replacing(destination / SAMPLE_FILE) as file:
+        np.save(file, sample)
+    storage.write_manifest(destination, evaluation)
+    return evaluation
+
+
+def _publish(scores: Scores, metrics: Metrics, confusion: ClassificationMetrics) -> None:
+    figures = {**scores.metrics, "baseline": scores.baseline, "evaluated": scores.evaluated}
+    for name, value in figures.items():
+        if value is not None:
+            metrics.log_metric(name, value)
+    if len(scores.confusion) <= _MOST_CLASSES_IN_METADATA:
+        names = list(scores.confusion)
+        rows = [[row.get(name, 0) for name in names] for row in scores.confusion.values()]
+        confusion.log_confusion_matrix(names, rows)
+
+
+def run_task(
+    training: str,
+    output: str,
+    run_id: str,
+    trained: Model,
+    records: Dataset,
+    metrics: Metrics,
+    confusion: ClassificationMetrics,
+) -> None:
+    with recorded("evaluate", output, run_id) as step:
+        batch_size = TrainSpec.model_validate_json(training).eval_batch_size
+        scores = evaluate(
+            Path(trained.path), Path(records.path), step.run.evaluation, batch_size, step.progress
+        ).validation
+        metrics.uri = confusion.uri = str(step.run.evaluation)
+        _publish(scores, metrics, confusion)
+        step.record(
+            "done",
+            f"{format_metrics(scores.metrics)} on {scores.evaluated:,} images "
+            f"(baseline {scores.baseline:.4f})",
+        )
+
+
+@component
+def evaluate_op(
+    training: str,
+    output: str,
+    run_id: str,
+    trained: Input[Model],
+    records: Input[Dataset],
+    metrics: Output[Metrics],
+    confusion: Output[ClassificationMetrics],
+) -> None:
+    """Score the model on every validation example."""
+    from tpuline.components.evaluate import run_task
+
+    run_task(training, output, run_id, trained, records, metrics, confusion)

@@ -1,0 +1,93 @@
+"""Exports the evaluated model, then loads the export afresh and checks its answers."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+from kfp.dsl import Dataset, Input, Metrics, Model, Output
+
+from tpuline.cloud import storage
+from tpuline.cloud.workspace import EVALUATION_FILE, KERAS_FILE, SAVED_MODEL, SERVING_FILE
+from tpuline.components.evaluate import SAMPLE_FILE
+from tpuline.components.journal import recorded
+from tpuline.components.wrapping import component
+from tpuline.specs.errors import TpulineError
+from tpuline.specs.manifests import Evaluation, Export, Records, TrainedModel
+from tpuline.specs.progress import Progress, silent
+
+
+def export(
+    model: Path, records: Path, evaluation: Path, destination: Path, progress: Progress = silent
+) -> Export:
+    """`evaluation` is the folder that `evaluate` wrote for this model and these records."""
+    from tpuline.trainers.saved import load_network
+    from tpuline.trainers.tasks.classification import serving, task
+
+    trained = storage.read_manifest(model, TrainedModel)
+    data = storage.read_manifest(records, Records)
+    scored = storage.read_manifest(evaluation, Evaluation)
+    if (scored.model_digest, scored.records_key) != (trained.digest, data.key):
+        raise TpulineError(
+            f"{evaluation} is not the evaluation of {model} on {records}. Evaluate it first."
+        )
+    if any(destination.glob("*")) and not (destination / SAVED_MODEL / SERVING_FILE).exists():
+        raise TpulineError(f"{destination} holds other files. Export into an empty folder.")
+    network = load_network(model, trained)
+    expected = np.load(evaluation / SAMPLE_FILE)
+    with storage.replacing_folder(destination) as folder:
+        serving.write_saved_model(network, trained.classes, trained.recipe, folder / SAVED_MODEL)
+        served = serving.ServedModel(folder / SAVED_MODEL)
+        difference = task.check_export(served, trained, expected, records, data, progress)
+        shutil.copyfile(model / KERAS_FILE, folder / KERAS_FILE)
+        network.save_weights(folder / "model.weights.h5")
+        storage.write_text(folder / "architecture.json", network.to_json())
+        storage.write_text(folder / "labels.txt", "".join(f"{n}\n" for n in trained.classes))
+        storage.write_manifest(folder, trained, "training.json")
+        storage.write_manifest(folder, scored, EVALUATION_FILE)
+        manifest = Export(
+            model_digest=trained.digest,
+            classes=trained.classes,
+            checked_examples=len(expected),
+            max_difference=difference,
+            files={
+                path.relative_to(folder).as_posix(): storage.digest_file(path)
+                for path in sorted(folder.rglob("*"))
+                if path.is_file()
+            },
+        )
+        storage.write_manifest(folder, manifest)
+    return manifest
+
+
+def run_task(
+    output: str, run_id: str, trained: Model, records: Dataset, metrics: Metrics, exported: Model
+) -> None:
+    with recorded("export", output, run_id) as step:
+        manifest = export(
+            Path(trained.path),
+            Path(records.path),
+            Path(metrics.path),
+            step.run.export,
+            step.progress,
+        )
+        exported.uri = str(step.run.export)
+        exported.framework = "tensorflow"
+        step.record(
+            "done",
+            f"the SavedModel repeats the scored answers on {manifest.checked_examples} images",
+        )
+
+
+@component
+def export_op(
+    output: str,
+    run_id: str,
+    trained: Input[Model],
+    records: Input[Dataset],
+    metrics: Input[Metrics],
+    exported: Output[Model],
+) -> None:
+    """Write the SavedModel, and check it against the evaluated model."""
+    from tpuline.components.export import run_task
+
+    run_task(output, run_id, trained, records, metrics, exported)

@@ -1,0 +1,37 @@
+"""What makes a function a KFP component, and how settings reach it unharmed."""
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from kfp import dsl
+from pydantic import BaseModel
+
+from tpuline import __version__
+
+# A local run does not look at the image.
+IMAGE = f"tpuline:{__version__}"
+
+
+def component(function: Callable[..., Any]) -> Any:
+    if os.environ.get("_KFP_RUNTIME") == "true":
+        return function  # Inside a step, KFP loads none of its authoring API.
+    return dsl.component(
+        function, base_image=IMAGE, install_kfp_package=False, artifact_previews=False
+    )
+
+
+def encode(value: BaseModel | str | Path) -> str:
+    """A spec, a section of one or a path, as a component's argument.
+
+    It is JSON, because KFP turns integers inside a dict into floats. KFP also rewrites `python3`
+    and `{{...}}` wherever they stand in an argument, so JSON escapes hide both from it.
+    """
+    plain = value.model_dump(mode="json") if isinstance(value, BaseModel) else str(value)
+    return json.dumps(plain).replace("python3", r"python\u0033").replace("{{", r"\u007b\u007b")
+
+
+def decode_path(argument: str) -> Path:
+    return Path(json.loads(argument)).absolute()

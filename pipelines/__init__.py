@@ -1,0 +1,1 @@
+"""The DAG, compiling it, running it, and working with what runs leave behind."""

@@ -1,0 +1,32 @@
+"""Pipeline YAML: written offline, and the same bytes each time."""
+
+import tempfile
+from pathlib import Path
+
+from kfp.compiler import Compiler
+
+from tpuline.cloud import storage
+from tpuline.pipelines.dag import build_pipeline
+from tpuline.specs.errors import TpulineError
+from tpuline.specs.run import RunSpec
+
+
+def compile_pipeline(spec: RunSpec) -> str:
+    """The YAML. It holds the spec's paths as they are, so relative ones suit any checkout."""
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "pipeline.yaml")
+        Compiler().compile(build_pipeline(spec), str(path))
+        return path.read_text("utf-8")
+
+
+def write_pipeline(spec: RunSpec, path: Path) -> None:
+    storage.write_text(path, compile_pipeline(spec))
+
+
+def check_pipeline(spec: RunSpec, path: Path) -> None:
+    """Raise unless `path` holds what `spec` compiles to. Git's CRLF line ends do not count."""
+    advice = "Run the same command without --check, and commit the file."
+    if not path.is_file():
+        raise TpulineError(f"{path} does not exist. {advice}")
+    if path.read_text("utf-8", "replace") != compile_pipeline(spec):
+        raise TpulineError(f"{path} is stale: the spec, tpuline or kfp has changed. {advice}")

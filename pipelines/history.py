@@ -1,0 +1,108 @@
+"""The runs and versions under an `output` folder, and promotion by hand."""
+
+from pathlib import Path
+
+from tpuline.cloud.registry import Registry
+from tpuline.cloud.workspace import SAVED_MODEL, RunFolder, Workspace
+from tpuline.specs.errors import InvalidInputError
+from tpuline.specs.manifests import Metrics, Part, Version
+
+
+class RunEntry(Part):
+    run_id: str
+    outcome: str
+    """A run's outcome, or `running`."""
+    reason: str
+    metrics: Metrics
+    version: int | None
+    report: str | None
+
+
+class VersionEntry(Part):
+    version: int
+    run_id: str
+    created: str
+    metrics: Metrics
+    export: str
+
+
+class History(Part):
+    runs: tuple[RunEntry, ...]
+    versions: tuple[VersionEntry, ...]
+    champion: int | None
+
+
+def read_history(output: Path) -> History:
+    workspace, registry = Workspace(output), Registry(output)
+    runs = workspace.runs()
+    champion = registry.champion()
+    return History(
+        runs=tuple(_entry(run, run is runs[-1] and workspace.in_use()) for run in runs),
+        versions=tuple(_describe(registry, version) for version in registry.versions()),
+        champion=champion.number if champion else None,
+    )
+
+
+def _describe(registry: Registry, version: Version) -> VersionEntry:
+    return VersionEntry(
+        version=version.number,
+        run_id=version.run_id,
+        created=version.created,
+        metrics=version.metrics,
+        export=str(registry.folder(version.number) / SAVED_MODEL),
+    )
+
+
+def rollback(output: Path) -> VersionEntry:
+    registry = Registry(output)
+    return _describe(registry, registry.rollback())
+
+
+def promote(output: Path, target: str) -> VersionEntry:
+    """Make a version the champion or, overruling the gate, the export of a run."""
+    registry = Registry(output)
+    return _describe(registry, _promote(registry, output, target))
+
+
+def _promote(registry: Registry, output: Path, target: str) -> Version:
+    run = next((run for run in Workspace(output).runs() if run.id == target), None)
+    if run is None:
+        number = target.removeprefix("v")
+        if not number.isdecimal():
+            raise InvalidInputError(
+                f"'{target}' is neither a version number nor a run in {output}. "
+                "`tpuline runs` lists both."
+            )
+        return registry.promote(int(number))
+    plan = run.plan()
+    if plan and plan.same_as_version:
+        return registry.promote(plan.same_as_version)
+    if plan and plan.same_as_rejected_run:
+        run = Workspace(output).run(plan.same_as_rejected_run)
+    verdict = run.gate_verdict()
+    if plan is None or verdict is None or verdict.score is None or not run.export.is_dir():
+        raise InvalidInputError(
+            f"Run {target} left no scored and checked export, so there is nothing to promote. "
+            "`tpuline runs` lists the other runs."
+        )
+    return registry.register(run.export, run.id, plan.key)
+
+
+def _entry(run: RunFolder, running: bool) -> RunEntry:
+    if result := run.result():
+        return RunEntry(
+            run_id=run.id,
+            outcome=result.outcome,
+            reason=result.reason,
+            metrics=result.metrics,
+            version=result.version,
+            report=str(run.report),
+        )
+    return RunEntry(
+        run_id=run.id,
+        outcome="running" if running else "failed",
+        reason="" if running else "It was killed before it could write a result.",
+        metrics={},
+        version=None,
+        report=None,
+    )

@@ -1,0 +1,121 @@
+"""Writes a first spec: for a user's data, or for the demo's."""
+
+import json
+import os
+import re
+import statistics
+import unicodedata
+from pathlib import Path
+
+from tpuline.cloud import storage
+from tpuline.records.digits import write_digits
+from tpuline.records.folders import list_source
+from tpuline.records.survey import Survey, survey
+from tpuline.specs.errors import InvalidInputError
+from tpuline.specs.fields import local_path
+from tpuline.specs.presets import DEFAULT_WEIGHTS
+from tpuline.specs.progress import Progress, silent
+from tpuline.specs.run import DataSpec, is_inside
+
+# Up to this side, pictures are icons or characters, and a photo network's features do not carry.
+_SMALL_SIDE = 48
+
+_DEMO_SPEC = """\
+# Handwritten digits, 8x8 pixels each, learnt from scratch.
+name: digits
+task: classification
+preset: small-images
+data:
+  source: digits
+train:
+  epochs: 8
+gate:
+  min: 0.9
+output: output
+"""
+
+_PHOTOS = f"""\
+model:
+  name: resnet18  # resnet18 to resnet200, or efficientnet-b0 to b7
+  weights: {DEFAULT_WEIGHTS}  # downloaded once; null starts from random weights
+  image_size: 160
+  freeze: backbone  # quick on a laptop; `none` trains every layer, and usually scores higher
+train:
+  flip: true  # false if a mirrored image means something else, as with text or arrows
+"""
+
+_SMALL_IMAGES = """\
+preset: small-images  # ResNet-18 from random weights at 32 pixels, with no crops or flips
+train:
+  flip: false  # true if a mirrored image means the same
+"""
+
+
+def prepare_demo(folder: Path) -> Path:
+    """Write the digits and their spec, unless they are there already. Returns the spec's path."""
+    if not (folder / "digits").exists():
+        write_digits(folder / "digits")
+    spec = folder / "digits.yaml"
+    if not spec.exists():
+        storage.write_text(spec, _DEMO_SPEC)
+    return spec
+
+
+def write_starter(
+    data: str, path: Path | None = None, force: bool = False, progress: Progress = silent
+) -> tuple[Path, Survey]:
+    """Look at the folder `data`, and write a commented spec that suits it."""
+    try:
+        source = Path(local_path(data)).resolve()
+    except ValueError as error:
+        raise InvalidInputError(str(error)) from None
+    letters = unicodedata.normalize("NFKD", source.name).encode("ascii", "ignore").decode()
+    name = re.sub(r"[^a-z0-9]+", "-", letters.lower()).strip("-")[:63] or "model"
+    path = path or Path(f"{name}.yaml")
+    if path.exists() and not force:
+        raise InvalidInputError(f"{path} exists. Name another file with -o, or pass --force.")
+    found = survey(DataSpec(source=str(source), max_bad=1), progress)
+    storage.write_text(path, _text(name, source, path.absolute().parent.resolve(), found))
+    return path, found
+
+
+def _text(name: str, source: Path, home: Path, found: Survey) -> str:
+    inventory = found.inventory
+    side = round(statistics.median(min(e.width, e.height) for e in found.examples))
+    output = (source.parent if is_inside(home, source) else home) / "runs" / name
+    if is_inside(output, source):  # The data folder is itself called `runs`.
+        output = source.parent / f"{name}-output"
+    split = (
+        "  # The source's own validation folder is used.\n"
+        if list_source(source).has("validation")
+        else "  validation: 0.2  # the share held out, chosen by each file's content\n"
+    )
+    return (
+        f"# {len(found.examples):,} images in {len(inventory.classes):,} classes, "
+        f"typically {side} pixels on the short side.\n"
+        "# Paths start at this file's folder. `tpuline schema` describes every key.\n"
+        f"name: {_scalar(name)}\n"
+        "task: classification\n"
+        "data:\n"
+        f"  source: {_path(source, home)}\n"
+        f"{split}"
+        "  max_bad: 0.05  # the share of images that may be unreadable\n"
+        f"{_SMALL_IMAGES if side <= _SMALL_SIDE else _PHOTOS}"
+        "  epochs: 10\n"
+        "gate:\n"
+        "  # min: 0.8  # the lowest top-1 accuracy that may ship\n"
+        "  max_drop: 0.0  # how far it may fall below the champion's\n"
+        f"output: {_path(output, home)}  # records, checkpoints, runs and the registry\n"
+    )
+
+
+def _path(path: Path, home: Path) -> str:
+    relative = os.path.relpath(path, home)
+    if relative.startswith("../../"):
+        return _scalar(str(path))
+    return _scalar(f"./{relative}" if relative.startswith("~") else relative)
+
+
+def _scalar(text: str) -> str:
+    plain = re.fullmatch(r"[A-Za-z./][\w./-]*", text) and text.lower() != "null"
+    return text if plain else json.dumps(text, ensure_ascii=False)
