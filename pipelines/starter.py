@@ -28,7 +28,7 @@ preset: small-images
 data:
   source: digits
 train:
-  epochs: 8
+  epochs: 4
 gate:
   min: 0.9
 output: output

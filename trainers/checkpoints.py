@@ -13,6 +13,7 @@ import xxhash
 from safetensors import SafetensorError, safe_open
 
 from tpuline.cloud import storage
+from tpuline.specs.errors import TpulineError
 from tpuline.specs.manifests import LossPoint, Manifest
 
 _KEPT = 2
@@ -37,25 +38,34 @@ class Checkpoints:
 
     def __post_init__(self) -> None:
         self._started = self._saved = time.monotonic()
+        self._cost = 0.0
 
     def due(self, step: int) -> bool:
         if self.every:
             return step % self.every == 0
-        # A fifth of the time so far: a short run loses little, and a long one is not slowed.
-        interval = min(600.0, max(5.0, (self._saved - self._started) / 5))
+        # At risk is about a fifth of the work so far, and saving takes under a twentieth of it.
+        interval = min(600.0, max(5.0, (self._saved - self._started) / 5, 20 * self._cost))
         return time.monotonic() - self._saved >= interval
 
     def save(self, variables: Sequence[keras.Variable], position: Position) -> None:
+        began = time.monotonic()
         arrays = {f"{n:05d}": np.asarray(v.numpy()) for n, v in enumerate(variables)}
         metadata = {"position": position.model_dump_json(), "digest": _digest(arrays)}
         path = self.folder / f"step-{position.step:09d}.safetensors"
-        with storage.replacing(path) as file:
-            file.write(safetensors.numpy.save(arrays, metadata))
+        with storage.replacing_path(path) as partial:
+            try:
+                safetensors.numpy.save_file(arrays, partial, metadata)
+            except SafetensorError as error:
+                raise TpulineError(
+                    f"{path} could not be written ({error}). Free some space and run again; "
+                    "training resumes from the checkpoint before."
+                ) from None
         self.prune(_KEPT)
         self._saved = time.monotonic()
+        self._cost = self._saved - began
 
     def prune(self, keep: int) -> None:
-        stale = [*sorted(self.folder.glob(_PATTERN))[:-keep], *self.folder.glob(".*.partial")]
+        stale = [*sorted(self.folder.glob(_PATTERN))[:-keep], *self.folder.glob(".*")]
         for path in stale:
             path.unlink()
 

@@ -1,10 +1,13 @@
 """Streams of serialised examples from a folder of shards."""
 
+import os
 from pathlib import Path
 
 import tensorflow as tf
 
 from tpuline.specs.manifests import Records, Split
+
+PARALLEL_CALLS = os.cpu_count() or 1
 
 _SHUFFLE_BYTES = 512 << 20
 _SHUFFLE_EXAMPLES = 16_384
@@ -14,7 +17,7 @@ _EPOCHS_APART = 1_000_003
 
 def in_order(folder: Path, records: Records, split: Split) -> tf.data.Dataset:
     """Every example of the split, once."""
-    return tf.data.TFRecordDataset(_paths(folder, records, split))
+    return _untuned(tf.data.TFRecordDataset(_paths(folder, records, split)))
 
 
 def for_training(folder: Path, records: Records, seed: int, start: int) -> tf.data.Dataset:
@@ -41,7 +44,15 @@ def for_training(folder: Path, records: Records, seed: int, start: int) -> tf.da
         )
 
     first_epoch, into_epoch = divmod(start, examples)
-    return tf.data.Dataset.counter(first_epoch).flat_map(epoch).skip(into_epoch).enumerate(start)
+    epochs = tf.data.Dataset.counter(first_epoch).flat_map(epoch)
+    return _untuned(epochs.skip(into_epoch).enumerate(start))
+
+
+def _untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Closing an iterator can wait for the autotuner's thread, which sleeps for up to a minute."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
 
 
 def _paths(folder: Path, records: Records, split: Split) -> list[str]:

@@ -36,7 +36,7 @@ def training_batches(folder: Path, records: Records, recipe: Recipe, step: int) 
 
     return (
         reading.for_training(folder, records, recipe.seed, step * recipe.batch_size)
-        .map(augment, num_parallel_calls=tf.data.AUTOTUNE)
+        .map(augment, num_parallel_calls=reading.PARALLEL_CALLS)
         .batch(recipe.batch_size, drop_remainder=True)
         .prefetch(2)
     )
@@ -60,7 +60,7 @@ def scoring_batches(
         encoded_examples(folder, records, split)
         .map(
             lambda encoded, label: (centre_view(encoded, recipe), label),
-            num_parallel_calls=tf.data.AUTOTUNE,
+            num_parallel_calls=reading.PARALLEL_CALLS,
         )
         .batch(batch_size)
         .map(pad)
