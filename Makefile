@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+EXAMPLES := $(notdir $(wildcard examples/*.yaml))
+
+.PHONY: install demo test test-slow lint examples check-examples pins
+
+install: $(INSTALLED)
+
+$(INSTALLED): requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+		|| { echo "tpuline needs Python 3.11 or newer. Name one: make PYTHON=python3.12"; exit 1; }
+	$(PYTHON) -m venv .venv
+	@echo "Installing TensorFlow and the rest (about 3 GB). This takes a few minutes, once."
+	$(BIN)/python -m pip install --quiet --requirement requirements.txt
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	@touch $@
+
+demo: install
+	$(BIN)/tpuline demo
+
+test: install
+	$(BIN)/pytest
+
+test-slow: install
+	$(BIN)/pytest -m slow
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+check-examples: CHECK := --check
+examples check-examples: install
+	@for name in $(EXAMPLES); do \
+		$(BIN)/tpuline compile examples/$$name -o examples/compiled/$$name $(CHECK) || exit; \
+	done
+
+# Resolves every dependency afresh. Run it with Python 3.11, so that the pins suit all versions.
+pins:
+	$(PYTHON) -m venv --clear build/pins
+	build/pins/bin/python -m pip install --quiet '.[dev]'
+	build/pins/bin/python -m pip freeze --all --exclude pip --exclude tpuline > requirements.txt

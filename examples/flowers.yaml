@@ -1,0 +1,20 @@
+# Five kinds of flower, from TensorFlow's flower_photos: a pretrained ResNet-18 with a new head.
+# Put the class folders in photos/ beside this file, or pass data.source=FOLDER.
+name: flowers
+task: classification
+data:
+  source: photos/
+  validation: 0.2
+  max_bad: 0.01
+model:
+  name: resnet18
+  weights: hf://timm/resnet18.a1_in1k
+  image_size: 160
+  freeze: backbone
+train:
+  epochs: 5
+  batch_size: 32
+gate:
+  min: 0.8
+  max_drop: 0.005
+output: runs/flowers

@@ -1,0 +1,54 @@
+import pytest
+
+from tpuline.cloud import storage
+from tpuline.cloud.workspace import Workspace
+from tpuline.specs import TpulineError
+from tpuline.specs.manifests import Records, RegistryIndex
+
+
+def test_an_interrupted_write_keeps_the_old_file(tmp_path):
+    def interrupted():
+        with storage.replacing(tmp_path / "file") as file:
+            file.write(b"new")
+            raise KeyboardInterrupt
+
+    storage.write_text(tmp_path / "file", "old")
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "old")]
+
+
+def test_the_digest_is_xxh3_128():
+    # Splits and keys rest on it. This is xxHash's published value for no input.
+    assert storage.digest_bytes(b"") == "99aa06d3014798d86001c324468d497f"
+
+
+def test_a_manifest_carries_its_format_version(tmp_path):
+    storage.write_manifest(tmp_path, RegistryIndex(champions=(1,)))
+    assert '"format_version": 1' in (tmp_path / "manifest.json").read_text()
+    assert storage.read_manifest(tmp_path, RegistryIndex).champions == (1,)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (None, "did not finish"),
+        ('{"format_version": 1', "damaged"),
+        ('{"format_version": 1}', "damaged"),
+        ('{"format_version": 2}', "format version 2.*Upgrade"),
+    ],
+)
+def test_manifests_that_cannot_be_used(tmp_path, content, words):
+    if content:
+        (tmp_path / "manifest.json").write_text(content)
+    with pytest.raises(TpulineError, match=words):
+        storage.read_manifest(tmp_path, Records)
+
+
+def test_an_output_folder_takes_one_run_at_a_time(tmp_path):
+    workspace = Workspace(tmp_path)
+    with workspace.exclusive():
+        assert workspace.in_use()
+        with pytest.raises(TpulineError, match="in use"), Workspace(tmp_path).exclusive():
+            pass
+    assert not workspace.in_use()

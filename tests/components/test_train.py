@@ -1,0 +1,40 @@
+import keras
+import numpy as np
+import pytest
+from projects import copy_of, flip_a_bit, make_spec
+from safetensors.numpy import load_file
+
+from tpuline.components.evaluate import evaluate
+from tpuline.components.train import train
+
+
+def test_a_frozen_backbone_is_left_as_it_was(made, weights):
+    model = keras.saving.load_model(made.model.folder / "model.keras")
+    np.testing.assert_array_equal(
+        model.get_layer("layer4_1_bn2").moving_mean, load_file(weights)["layer4.1.bn2.running_mean"]
+    )
+    history = made.model.manifest.history
+    assert [point.step for point in history] == list(range(1, 31))
+    assert history[-1].loss < history[0].loss / 2
+
+
+def test_a_finished_model_is_reused_and_a_damaged_one_comes_back_from_its_checkpoint(
+    made, tmp_path
+):
+    output = copy_of(made.model.folder.parents[1], tmp_path)
+    arguments = made.records.folder, made.spec.model, made.spec.train, output
+    again = train(*arguments)
+    assert (again.reused, again.manifest) == (True, made.model.manifest)
+    flip_a_bit(again.folder / "model.keras")
+    mended = train(*arguments)
+    assert (mended.reused, mended.manifest.resumed_from) == (False, 30)
+    assert mended.manifest.history == again.manifest.history
+
+
+@pytest.mark.parametrize("name", ["resnet18", "efficientnet-b0"])
+def test_each_family_learns_from_random_weights(made, tmp_path, name):
+    settings = {"steps": 40, "batch_size": 12, "learning_rate": 1e-3}
+    spec = make_spec(made.source, tmp_path, model={"name": name}, train=settings)
+    model = train(made.records.folder, spec.model, spec.train, tmp_path)
+    scores = evaluate(model.folder, made.records.folder, tmp_path / "evaluation").validation
+    assert scores.metrics["top1"] >= 12 / 13

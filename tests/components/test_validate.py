@@ -1,0 +1,44 @@
+import pytest
+from pictures import write_colours
+from projects import make_spec
+
+from tpuline.components.validate import plan_run, validate
+from tpuline.specs import InvalidInputError
+
+
+def test_it_counts_the_examples_and_writes_nothing(tmp_path, weights):
+    source = write_colours(tmp_path / "source")
+    before = sorted(tmp_path.rglob("*"))
+    inventory = validate(make_spec(source, tmp_path / "output", weights)).inventory
+    assert (inventory.examples, inventory.findings) == ({"train": 24, "validation": 13}, ())
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_weights_of_another_network_fail_here(made, tmp_path, weights):
+    with pytest.raises(InvalidInputError, match="does not fit resnet50"):
+        validate(make_spec(made.source, tmp_path, weights, model={"name": "resnet50"}))
+
+
+def test_it_warns_of_settings_that_suit_the_data_badly(made, tmp_path):
+    spec = make_spec(made.source, tmp_path, model={"image_size": 224}, train={"batch_size": 64})
+    assert [f.kind for f in validate(spec).inventory.findings] == ["no_pretraining", "large_batch"]
+
+
+@pytest.mark.parametrize(
+    ("change", "same_run", "same_records"),
+    [
+        ({"name": "other", "notify": {"email": "a@b.c"}}, True, True),
+        ({"train": {"checkpoint_every": 2, "backend": "tensorflow"}}, True, True),
+        ({"train": {"steps": None, "epochs": 10}}, True, True),
+        ({"train": {"learning_rate": 0.3}}, False, True),
+        ({"train": {"seed": 1}}, False, True),
+        ({"model": {"centre_crop": 1}}, False, True),
+        ({"gate": {"min": 0.5}}, False, True),
+        ({"data": {"seed": 1}}, False, False),
+    ],
+)
+def test_what_counts_as_a_change(made, tmp_path, change, same_run, same_records):
+    specs = make_spec(made.source, tmp_path), make_spec(made.source, tmp_path, **change)
+    before, after = (plan_run(spec, validate(spec).inventory, None) for spec in specs)
+    assert (before.key == after.key) == same_run
+    assert (before.records_key == after.records_key) == same_records

@@ -1,0 +1,53 @@
+import os
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from pictures import write_colours
+from projects import make_spec
+from timm_files import write_random_weights
+
+# Google's libraries look for a metadata server unless they are told not to.
+os.environ.update(NO_GCE_CHECK="true", JAX_PLATFORMS="cpu", TPU_SKIP_MDS_QUERY="1")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("TPULINE_TEST_DATA")
+    if not folder:
+        pytest.skip("TPULINE_TEST_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def weights(tmp_path_factory):
+    """Random ResNet-18 weights in timm's layout. Frozen, they tell colours apart in a few steps."""
+    return write_random_weights(tmp_path_factory.mktemp("weights") / "resnet18.safetensors")
+
+
+@pytest.fixture(scope="session")
+def made(tmp_path_factory, weights):
+    """One model, taken through the steps' plain functions. Tests must not change its files."""
+    from tpuline.components.convert import convert
+    from tpuline.components.evaluate import evaluate
+    from tpuline.components.export import export
+    from tpuline.components.train import train
+    from tpuline.components.validate import validate
+
+    root = tmp_path_factory.mktemp("made")
+    spec = make_spec(write_colours(root / "colours"), root / "output", weights)
+    records = convert(validate(spec), spec.data, spec.output)
+    model = train(records.folder, spec.model, spec.train, spec.output)
+    evaluation = evaluate(model.folder, records.folder, root / "evaluation")
+    export(model.folder, records.folder, root / "evaluation", root / "export")
+    yield SimpleNamespace(
+        spec=spec,
+        source=root / "colours",
+        records=records,
+        model=model,
+        evaluation=evaluation,
+        evaluation_folder=root / "evaluation",
+        export=root / "export",
+    )
+    shutil.rmtree(root)

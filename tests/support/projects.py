@@ -1,0 +1,72 @@
+"""Specs, stand-in exports and the command line, as tests need them."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tpuline.cloud import storage
+from tpuline.specs import RunSpec
+from tpuline.specs.manifests import Evaluation, Export, Scores
+from tpuline.specs.presets import merge
+
+ROOT = Path(__file__).resolve().parents[2]
+COMMAND = [sys.executable, "-P", "-m", "tpuline.cli"]
+
+
+def spec_values(source, output, weights=None, **changes):
+    model = {"name": "resnet18", "image_size": 32}
+    if weights:
+        model |= {"weights": str(weights), "freeze": "backbone"}
+    values = {
+        "name": "colours",
+        "task": "classification",
+        "data": {"source": str(source)},
+        "model": model,
+        "train": {"steps": 30, "batch_size": 8},
+        "output": str(output),
+    }
+    return merge(values, changes)
+
+
+def make_spec(*arguments, **changes):
+    return RunSpec.model_validate(spec_values(*arguments, **changes))
+
+
+def write_spec(path, *arguments, **changes):
+    path.write_text(json.dumps(spec_values(*arguments, **changes), indent=2))
+    return path
+
+
+def tpuline(*arguments, cwd=None, command=COMMAND):
+    """Run the real command in a process of its own."""
+    return subprocess.run([*command, *map(str, arguments)], cwd=cwd, capture_output=True, text=True)
+
+
+def stand_in_export(folder, digest, top1=0.5, classes=("a", "b"), records_key="records"):
+    """An export's manifests without a network, for code that reads only those."""
+    scores = Scores(
+        evaluated=10, metrics={"top1": top1, "top5": 1.0}, baseline=0.5, per_class=(), confusion={}
+    )
+    evaluation = Evaluation(
+        model_digest=digest, records_key=records_key, steps=1, validation=scores, test=None
+    )
+    storage.write_manifest(folder, evaluation, "evaluation.json")
+    storage.write_text(folder / "model.keras", digest)
+    files = {path.name: storage.digest_file(path) for path in folder.iterdir()}
+    manifest = Export(
+        model_digest=digest, classes=classes, checked_examples=1, max_difference=0, files=files
+    )
+    storage.write_manifest(folder, manifest)
+    return folder
+
+
+def copy_of(folder, parent):
+    return Path(shutil.copytree(folder, parent / f"copy-of-{folder.name}"))
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)

@@ -1,0 +1,89 @@
+import io
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from pictures import encoded, quadrants, reference_image
+from PIL import Image
+
+from tpuline.records.images import to_jpeg
+from tpuline.specs import ModelSpec, TrainSpec
+from tpuline.specs.recipe import derive_recipe
+from tpuline.trainers import reading
+from tpuline.trainers.decoding import decode_upright
+from tpuline.trainers.tasks.classification import inputs
+
+decode = tf.function(decode_upright, input_signature=[tf.TensorSpec((), tf.string)])
+
+
+def test_each_epoch_holds_every_example_once_in_a_new_order(made):
+    def stream(seed, start, count):
+        dataset = reading.for_training(made.records.folder, made.records.manifest, seed, start)
+        return list(dataset.take(count).as_numpy_iterator())
+
+    both = stream(0, 0, 48)
+    first, second = ([example for _, example in half] for half in (both[:24], both[24:]))
+    assert len(set(first)) == 24
+    assert sorted(first) == sorted(second)
+    assert first != second
+    assert stream(0, 29, 19) == both[29:]
+    assert stream(2**31 - 1, 0, 24) != both[:24]
+
+
+def test_the_last_batch_is_padded_and_masked(made):
+    records, recipe = made.records, made.model.manifest.recipe
+    batches = list(
+        inputs.scoring_batches(records.folder, records.manifest, "validation", recipe, 8)
+    )
+    assert [pixels.shape for pixels, _, _ in batches] == [(8, 32, 32, 3)] * 2
+    assert batches[1][2].numpy().tolist() == [True] * 5 + [False] * 3
+
+
+def test_the_centre_view_matches_pillow():
+    wide = Image.fromarray(np.concatenate([reference_image()] * 2, axis=1)[:, :260])
+    recipe = derive_recipe(ModelSpec(image_size=56), TrainSpec(), 9)
+    ours = inputs.centre_view(tf.constant(encoded(wide, "PNG")), recipe).numpy()
+    theirs = wide.crop((60, 10, 200, 150)).resize((56, 56), Image.Resampling.BICUBIC)
+    assert np.abs(ours - np.asarray(theirs)).mean() < 0.6
+
+
+def difference(content):
+    """Between the export's reading of a raw file and its reading of the converted file."""
+    raw, converted = (decode(c).numpy().astype(int) for c in (content, to_jpeg(content)))
+    assert raw.shape == converted.shape
+    return np.abs(raw - converted).mean()
+
+
+@pytest.mark.parametrize("orientation", range(10))
+@pytest.mark.parametrize("byte_order", "<>")
+def test_the_graph_turns_a_photo_as_conversion_does(orientation, byte_order):
+    exif = Image.Exif()
+    exif.endian = byte_order
+    exif.update({0x010F: "maker", 0x0112: orientation})
+    assert difference(encoded(quadrants(), exif=exif, quality=98, subsampling=0)) < 3
+
+
+@pytest.mark.parametrize("kind", ["PNG", "WEBP"])
+def test_the_graph_lays_transparency_on_white_as_conversion_does(kind):
+    image = quadrants()
+    image.putalpha(Image.linear_gradient("L").resize(image.size))
+    assert difference(encoded(image, kind, lossless=True)) < 3
+
+
+@pytest.mark.parametrize("kind", ["PNG", "WEBP", "GIF", "BMP"])
+def test_the_graph_reads_opaque_formats(kind):
+    assert difference(encoded(quadrants(), kind, lossless=True)) < 3
+
+
+@pytest.mark.parametrize("content", [b"", b"\xff\xd8", b"text", encoded(quadrants(), "TIFF")])
+def test_the_graph_refuses_what_it_cannot_read(content):
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        decode(content)
+
+
+def test_the_graph_agrees_with_conversion_on_real_files(real_data):
+    folders = ("exif_orientation", "pngsuite", "jpeg_variants")
+    paths = [p for f in folders for p in (real_data / "formats" / f).iterdir() if p.suffix]
+    paths = [p for p in paths if Image.open(io.BytesIO(p.read_bytes())).format != "TIFF"]
+    assert len(paths) > 180
+    assert [path.name for path in paths if difference(path.read_bytes()) > 4] == []

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from tpuline.trainers.tasks.classification.scores import Tally
+
+
+def scores_of(classes, model_classes, probabilities, labels):
+    tally = Tally(classes, model_classes)
+    tally.add(np.array(probabilities), np.array(labels))
+    return tally.scores()
+
+
+def test_scores_match_scikit_learn():
+    random = np.random.default_rng(0)
+    classes = list("abcdefgh")
+    labels = random.integers(0, 8, 200)
+    probabilities = random.random((200, 8)) + 0.4 * np.eye(8)[labels]
+    answers = probabilities.argmax(axis=1)
+    scores = scores_of(classes, classes, probabilities, labels)
+    assert scores.metrics == pytest.approx(
+        {
+            "top1": metrics.accuracy_score(labels, answers),
+            "top5": metrics.top_k_accuracy_score(labels, probabilities, k=5),
+        }
+    )
+    assert scores.baseline == np.bincount(labels).max() / 200
+    matrix = [[scores.confusion[row].get(column, 0) for column in classes] for row in classes]
+    assert matrix == metrics.confusion_matrix(labels, answers).tolist()
+    precision, recall, _, support = metrics.precision_recall_fscore_support(labels, answers)
+    by_class = [(row.precision, row.recall, row.examples) for row in scores.per_class]
+    np.testing.assert_allclose(by_class, np.stack([precision, recall, support], axis=1))
+
+
+def test_classes_are_matched_by_name():
+    scores = scores_of(["ant", "cat", "dog"], ["dog", "cat"], [[1, 0], [0, 1], [1, 0]], [0, 1, 2])
+    assert scores.metrics == {"top1": 2 / 3, "top5": 2 / 3}
+    assert scores.confusion == {"ant": {"dog": 1}, "cat": {"cat": 1}, "dog": {"dog": 1}}
+
+
+def test_a_model_with_no_opinion_gains_nothing_from_ties():
+    classes = list("abcdefghij")
+    scores = scores_of(classes, classes, np.full((10, 10), 0.1), range(10))
+    assert scores.metrics == {"top1": 0.1, "top5": 0.5}
+
+
+def test_one_answer_that_is_not_a_number_voids_the_scores():
+    scores = scores_of("ab", "ab", [[1, 0], [np.nan, np.nan]], [0, 0])
+    assert (scores.evaluated, scores.metrics) == (2, {"top1": None, "top5": None})

@@ -1,0 +1,64 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pictures import reference_image
+from safetensors.numpy import load_file, save_file
+from timm_files import write_random_weights
+
+from tpuline.specs import InvalidInputError, ModelSpec, TpulineError
+from tpuline.trainers.backbones.timm import find_pretrained
+from tpuline.trainers.tasks.classification.model import HEAD, build_classifier
+
+REFERENCE = json.loads((Path(__file__).parent / "reference" / "timm_logits.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+def test_hub_weights_give_the_logits_that_timm_gives(name):
+    try:
+        pretrained = find_pretrained(ModelSpec(name=name, weights=f"hf://timm/{name}.a1_in1k"))
+    except TpulineError as error:
+        if os.environ.get("CI") or isinstance(error, InvalidInputError):
+            raise
+        pytest.skip(str(error))
+    model = build_classifier(name, 1000, 160, pretrained)
+    tensors = load_file(pretrained.path)
+    model.get_layer(HEAD).set_weights([tensors["fc.weight"].T, tensors["fc.bias"]])
+    logits = model(reference_image()[None].astype("float32")).numpy()[0]
+    np.testing.assert_allclose(logits, REFERENCE[name], atol=1e-3)
+
+
+def test_a_local_file_loads_and_its_config_sets_the_normalisation(weights, tmp_path):
+    shutil.copy(weights, tmp_path / "model.safetensors")
+    config = {"architecture": "resnet18", "pretrained_cfg": {"mean": [0.5] * 3, "std": [0.25] * 3}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    pretrained = find_pretrained(ModelSpec(weights=str(tmp_path / "model.safetensors")))
+    model = build_classifier("resnet18", 2, 32, pretrained)
+    white = np.full((1, 1, 1, 3), 255, "float32")
+    np.testing.assert_allclose(model.get_layer("normalise")(white), np.full_like(white, 2), 1e-6)
+    kernel = model.get_layer("layer3_0_conv1").kernel.numpy()
+    assert kernel[0, 2, 5, 7] == load_file(weights)["layer3.0.conv1.weight"][7, 5, 0, 2]
+    assert pretrained.key != find_pretrained(ModelSpec(weights=str(weights))).key
+
+    (tmp_path / "config.json").write_text(json.dumps({"architecture": "resnetblur18"}))
+    with pytest.raises(InvalidInputError, match="they are for resnetblur18"):
+        find_pretrained(ModelSpec(weights=str(tmp_path)))
+
+
+def test_weights_that_do_not_fit_are_refused(weights, tmp_path):
+    tensors = load_file(weights)
+    del tensors["bn1.running_var"]
+    save_file(tensors, tmp_path / "partial")
+    write_random_weights(tmp_path / "deeper", repeats=(3, 4, 6, 3))
+    (tmp_path / "cut").write_bytes(weights.read_bytes()[:100_000])
+    for name, words in {
+        "partial": r"bn1\.running_var is absent in the file",
+        "deeper": r"Set model\.name to resnet34",
+        "cut": "damaged",
+        "absent": "does not exist",
+    }.items():
+        with pytest.raises(InvalidInputError, match=words):
+            find_pretrained(ModelSpec(weights=str(tmp_path / name)))
