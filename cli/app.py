@@ -2,6 +2,7 @@
 
 import json
 import signal
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -178,9 +179,11 @@ def compile_(
 ) -> None:
     """Write the Kubeflow pipeline as YAML, offline."""
     with session(as_json) as terminal:
-        from tpuline.specs import load_spec
+        from tpuline.specs import InvalidInputError, load_spec
 
         loaded = load_spec(spec, overrides or (), anchor=False)
+        if file.exists() and file.samefile(spec):
+            raise InvalidInputError(f"{file} is the spec itself. Name another file with -o.")
         from tpuline.pipelines.compiler import check_pipeline, write_pipeline
 
         (check_pipeline if check else write_pipeline)(loaded, file)
@@ -244,4 +247,5 @@ def schema(as_json: Json = False) -> None:
 def main() -> None:
     # Ending like Ctrl-C lets a run stop its steps and write its report.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    warnings.filterwarnings("ignore", module="PIL")  # They name no file; findings do.
     app(prog_name="tpuline")

@@ -30,7 +30,7 @@ class Terminal:
     """Results go to standard output; with --json, only the JSON object does."""
 
     def __init__(self, as_json: bool) -> None:
-        self._as_json = as_json
+        self.as_json = as_json
         self.err = Console(stderr=True, soft_wrap=True)
         self.out = self.err if as_json else Console(soft_wrap=True)
 
@@ -52,7 +52,7 @@ class Terminal:
         self.err.print(plain(text, "red"))
 
     def emit(self, value: Mapping[str, object]) -> None:
-        if self._as_json:
+        if self.as_json:
             self.bars.clear()
             print(json.dumps(value, indent=2, allow_nan=False), flush=True)
 

@@ -105,7 +105,7 @@ def predictions(terminal: Terminal, made: "Sequence[Prediction]") -> None:
             terminal.complain(
                 f"{prediction.input}: {prediction.error}. Mend or leave out the file."
             )
-        else:
+        elif not terminal.as_json:
             terminal.say(f"{prediction.input}: {prediction.label} ({prediction.score:.3f})")
 
 

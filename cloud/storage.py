@@ -13,7 +13,7 @@ from typing import BinaryIO, Generic, TypeVar
 import xxhash
 from pydantic import ValidationError
 
-from tpuline.specs.errors import TpulineError
+from tpuline.specs.errors import InvalidInputError, TpulineError
 from tpuline.specs.manifests import Manifest
 
 MANIFEST = "manifest.json"
@@ -33,6 +33,8 @@ class Stored(Generic[M]):
 @contextmanager
 def replacing_path(path: Path) -> Iterator[Path]:
     """Where to write a file that takes the place of `path` once it is complete and on the disk."""
+    if path.exists() and not path.is_file():
+        raise InvalidInputError(f"{path} is a folder or a device. Name a regular file.")
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:

@@ -41,10 +41,8 @@ class Step:
             summary=summary,
             findings=tuple(findings),
         )
-        try:
-            self.run.write_step(record)
-        finally:
-            _announce(record)  # On a full disk, this may be the only word of the cause.
+        self.run.write_step(record)
+        _announce(record)
 
 
 @contextmanager

@@ -4,7 +4,6 @@ validate - changed? - convert - train - evaluate - export - gate - passed? - reg
 on any exit: report
 """
 
-import re
 from typing import Any
 
 from kfp import dsl
@@ -18,6 +17,7 @@ from tpuline.components.report import report_op
 from tpuline.components.train import train_op
 from tpuline.components.validate import validate_op
 from tpuline.components.wrapping import encode
+from tpuline.specs.fields import slug
 from tpuline.specs.run import RunSpec
 
 
@@ -54,5 +54,4 @@ def build_pipeline(spec: RunSpec) -> Any:
                     verdict = gate.outputs["verdict"]
                     add(register_op, output=output, exported=exported, verdict=verdict)
 
-    name = re.sub(r"[^a-z0-9]+", "-", spec.name.lower()).strip("-")
-    return dsl.pipeline(pipeline, name=name, description=f"tpuline {spec.task}")
+    return dsl.pipeline(pipeline, name=slug(spec.name), description=f"tpuline {spec.task}")

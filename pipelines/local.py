@@ -80,7 +80,7 @@ def _execute(run: RunFolder, on_event: Callable[[Event], None]) -> None:
                     for line in lines:
                         on_event(EVENT.validate_json(line))
             finally:
-                with contextlib.suppress(ProcessLookupError):
+                with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(worker.pid, signal.SIGKILL)
 
 

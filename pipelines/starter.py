@@ -4,7 +4,6 @@ import json
 import os
 import re
 import statistics
-import unicodedata
 from pathlib import Path
 
 from tpuline.cloud import storage
@@ -12,7 +11,7 @@ from tpuline.records.digits import write_digits
 from tpuline.records.folders import list_source
 from tpuline.records.survey import Survey, survey
 from tpuline.specs.errors import InvalidInputError
-from tpuline.specs.fields import local_path
+from tpuline.specs.fields import local_path, slug
 from tpuline.specs.presets import DEFAULT_WEIGHTS
 from tpuline.specs.progress import Progress, silent
 from tpuline.specs.run import DataSpec, is_inside
@@ -29,6 +28,7 @@ data:
   source: digits
 train:
   epochs: 4
+  batch_size: 64
 gate:
   min: 0.9
 output: output
@@ -69,8 +69,7 @@ def write_starter(
         source = Path(local_path(data)).resolve()
     except ValueError as error:
         raise InvalidInputError(str(error)) from None
-    letters = unicodedata.normalize("NFKD", source.name).encode("ascii", "ignore").decode()
-    name = re.sub(r"[^a-z0-9]+", "-", letters.lower()).strip("-")[:63] or "model"
+    name = slug(source.name)
     path = path or Path(f"{name}.yaml")
     if path.exists() and not force:
         raise InvalidInputError(f"{path} exists. Name another file with -o, or pass --force.")

@@ -89,9 +89,11 @@ def _decode(content: bytes) -> tuple[ImageFacts, Image.Image | None]:
             raise UnreadableImageError(f"a side is longer than {_JPEG_MAX_SIDE:,} pixels")
         is_jpeg = image.format in ("JPEG", "MPO")
         repairs = []
-        if is_jpeg and not _is_regular_jpeg(content):
+        if not is_jpeg:
+            image.load()
+        elif not _is_regular_jpeg(content):
             repairs.append("irregular_jpeg")
-        if image.getexif().get(ExifTags.Base.Orientation) in range(2, 9):
+        if turned := _is_turned(image):
             repairs.append("exif_rotation")
         if image.mode == "CMYK":
             repairs.append("cmyk")
@@ -99,7 +101,7 @@ def _decode(content: bytes) -> tuple[ImageFacts, Image.Image | None]:
             return ImageFacts(*image.size, clean_jpeg=True), None
         if not is_jpeg and getattr(image, "is_animated", False):
             repairs.append("frames")
-        picture = _to_rgb(ImageOps.exif_transpose(image), repairs)
+        picture = _to_rgb(ImageOps.exif_transpose(image) if turned else image, repairs)
         return ImageFacts(*picture.size, clean_jpeg=False, repairs=tuple(repairs)), picture
     except UnreadableImageError:
         raise
@@ -109,6 +111,13 @@ def _decode(content: bytes) -> tuple[ImageFacts, Image.Image | None]:
         ) from None
     except Exception as error:  # Pillow's readers raise many kinds on damaged bytes.
         raise UnreadableImageError(f"cannot be decoded ({error})") from None
+
+
+def _is_turned(image: Image.Image) -> bool:
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
+    except Exception:  # A viewer shows a picture whose metadata is damaged, as it is stored.
+        return False
 
 
 def _is_regular_jpeg(content: bytes) -> bool:

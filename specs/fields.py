@@ -1,6 +1,8 @@
 """What every section of a spec shares: strictness, and errors that suggest a valid name."""
 
 import difflib
+import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Annotated, Any
 
@@ -12,6 +14,12 @@ class Section(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+
+def slug(name: str) -> str:
+    """`name` in lower-case letters, digits and dashes, as KFP wants it."""
+    letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    return re.sub(r"[^a-z0-9]+", "-", letters.lower())[:63].strip("-") or "model"
 
 
 def nearest(word: str, names: Iterable[str]) -> str | None:
@@ -56,4 +64,5 @@ def local_path(value: str) -> str:
 
 LocalPath = Annotated[str, AfterValidator(local_path)]
 Share = Annotated[float, Field(ge=0, le=1)]
-Seed = Annotated[int, Field(ge=0, lt=2**31)]
+# TensorFlow takes seeds modulo 2**31 - 1.
+Seed = Annotated[int, Field(ge=0, lt=2**31 - 1)]

@@ -33,7 +33,8 @@ def load_spec(path: str | Path, overrides: Sequence[str] = (), *, anchor: bool =
             places.setdefault(key[:depth], f"argument '{override}'")
     try:
         spec = RunSpec.model_validate(values)
-        return anchored(spec, path.parent) if anchor else spec
+        placed = anchored(spec, path.parent)  # Some mistakes show only once paths are whole.
+        return placed if anchor else spec
     except ValidationError as error:
         raise InvalidInputError(describe(error, places)) from None
 

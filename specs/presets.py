@@ -21,7 +21,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "small-images": {
         "model": {"name": "resnet18", "image_size": 32, "centre_crop": 1.0},
-        "train": {"batch_size": 64, "min_crop_area": 1.0},
+        "train": {"min_crop_area": 1.0},
     },
 }
 

@@ -14,7 +14,7 @@ _MIN_STEPS = 100
 _EPOCHS = {"frozen": 10, "pretrained": 10, "scratch": 30}
 # For SGD the rate is that of a batch of 256, and scales with the batch.
 _LEARNING_RATES = {
-    "adamw": {"frozen": 1.5e-2, "pretrained": 5e-4, "scratch": 2e-3},
+    "adamw": {"frozen": 1.5e-2, "pretrained": 2e-3, "scratch": 2e-3},
     "sgd": {"frozen": 0.8, "pretrained": 0.1, "scratch": 0.1},
 }
 

@@ -159,7 +159,7 @@ class RunSpec(Section):
     """One tpuline pipeline."""
 
     name: str
-    """Names the pipeline: up to 63 letters, digits, dots, dashes and underscores."""
+    """Names the pipeline and the default output folder."""
     task: Literal["classification"]
     """What the model does."""
     preset: Annotated[str | None, one_of(PRESETS)] = Field(
@@ -192,10 +192,10 @@ class RunSpec(Section):
     @field_validator("name")
     @classmethod
     def _plain_name(cls, value: str) -> str:
-        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", value):
+        if not re.fullmatch(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]{0,62}", value):
             raise ValueError(
-                f"'{value}' cannot name a pipeline. Use up to 63 of a-z, A-Z, 0-9, dot, dash and "
-                "underscore, starting with a letter or a digit."
+                f"{value!r} cannot name a folder. Use up to 63 characters on one line, with no "
+                "slash and no dot in front."
             )
         return value
 

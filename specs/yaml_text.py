@@ -4,6 +4,7 @@ The spec's own types decide what a scalar means, so `007` stays a name and `1e-3
 """
 
 import codecs
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -83,6 +84,10 @@ def decode(raw: bytes) -> str:
 
 def parse(text: str) -> Document:
     document = Document()
+    # Web pages indent with no-break spaces, which YAML takes for letters of a key.
+    if found := re.search(r"^[ ]*\xa0|^[ \w]*:\xa0", text, re.MULTILINE):
+        line = text.count("\n", 0, found.start()) + 1
+        raise YamlError(line, "this line has a no-break space. Type its spaces again.")
     try:
         roots = [
             root
@@ -108,6 +113,8 @@ def _syntax_error(error: MarkedYAMLError, text: str) -> YamlError:
     culprit = text[mark.index : mark.index + 1]
     if culprit == "\t":
         advice = "Replace the tab with spaces."
+    elif culprit == "`":
+        advice = "Remove the ``` lines around the spec."
     elif "escape" in str(error.problem):
         advice = "Write paths with forward slashes, or in single quotes."
     else:

@@ -21,6 +21,15 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def real_images(real_data):
+    """Every sample of a format, but for one that ends where its picture should begin."""
+    folders = ("exif_orientation", "pngsuite", "jpeg_variants")
+    paths = [path for folder in folders for path in (real_data / "formats" / folder).glob("*.*")]
+    assert len(paths) > 180
+    return [path for path in paths if path.name != "ultrahdr.jpg"]
+
+
+@pytest.fixture(scope="session")
 def weights(tmp_path_factory):
     """Random ResNet-18 weights in timm's layout. Frozen, they tell colours apart in a few steps."""
     return write_random_weights(tmp_path_factory.mktemp("weights") / "resnet18.safetensors")

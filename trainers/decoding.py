@@ -6,6 +6,9 @@ would see a phone's photos sideways, although the model was scored on upright on
 
 import tensorflow as tf
 
+# The default, fast method is several levels off on JPEGs of quality 100, which conversion writes.
+ACCURATE_DCT = "INTEGER_ACCURATE"
+
 _ORIENTATION_TAG = 0x0112
 _EXIF_SEGMENT, _START_OF_SCAN = 0xE1, 0xDA
 
@@ -15,7 +18,7 @@ def decode_upright(encoded: tf.Tensor) -> tf.Tensor:
     image = tf.case(
         [
             (_has(encoded, 0, b"\xff\xd8"), lambda: _jpeg(encoded)),
-            (_has(encoded, 0, b"\x89PNG"), lambda: _on_white(tf.io.decode_png(encoded, 4))),
+            (_has(encoded, 0, b"\x89PNG"), lambda: _on_white(tf.io.decode_png(encoded))),
             (_has(encoded, 8, b"WEBP"), lambda: _on_white(tf.io.decode_webp(encoded)[0])),
         ],
         default=lambda: tf.io.decode_image(encoded, channels=3, expand_animations=False),
@@ -38,17 +41,19 @@ def _bytes(encoded: tf.Tensor, at: tf.Tensor | int, length: int) -> tf.Tensor:
 
 
 def _on_white(image: tf.Tensor) -> tf.Tensor:
-    colour = tf.cast(image[..., :3], tf.float32)
-    # With no fourth channel, the minimum is over the padding alone: opaque.
-    alpha = tf.pad(
-        tf.cast(image[..., 3:], tf.float32), [[0, 0], [0, 0], [0, 1]], constant_values=255
-    )
-    share = tf.reduce_min(alpha, axis=-1, keepdims=True) / 255
-    return tf.cast(tf.round(colour * share + 255 * (1 - share)), tf.uint8)
+    """From a file's own channels: grey or RGB, with or without alpha.
+
+    Asking the PNG decoder for four would not do: below 8 bits it adds an almost clear alpha.
+    """
+    channels = tf.shape(image)[-1]
+    pixels = tf.cast(image, tf.float32)
+    colour = tf.gather(pixels, tf.where(channels < 3, [0, 0, 0], [0, 1, 2]), axis=-1)
+    opacity = tf.where(tf.equal(channels % 2, 0), pixels[..., -1:] / 255, 1.0)
+    return tf.cast(tf.round(colour * opacity + 255 * (1 - opacity)), tf.uint8)
 
 
 def _jpeg(encoded: tf.Tensor) -> tf.Tensor:
-    image = tf.io.decode_jpeg(encoded, channels=3)
+    image = tf.io.decode_jpeg(encoded, channels=3, dct_method=ACCURATE_DCT)
     orientation = _orientation(encoded)
 
     def among(*values: int) -> tf.Tensor:

@@ -31,11 +31,9 @@ def conclude(
     steps = run.steps()
     timeline = tuple(_summary(step, steps.get(step), cause) for step in STEPS)
     ending = _failure(timeline) or _decision(workspace, run, steps, cause)
-    evaluation = (
-        storage.read_manifest(ending.export, Evaluation, EVALUATION_FILE)
-        if ending.export
-        else storage.find_manifest(run.evaluation, Evaluation)
-    )
+    evaluation = storage.find_manifest(run.evaluation, Evaluation)
+    if evaluation is None and ending.export:  # An earlier run made the model.
+        evaluation = storage.read_manifest(ending.export, Evaluation, EVALUATION_FILE)
     plan = run.plan()
     records = workspace.records(plan.records_key) if plan else None
     started = min((step.started for step in steps.values()), default=time.time())

@@ -83,6 +83,12 @@ def test_compile_check_exits_with_1_when_stale(spec, tmp_path):
     assert invoke(*arguments, "--check", "gate.min=0.5").exit_code == 1
 
 
+def test_compile_overwrites_neither_the_spec_nor_a_folder(spec):
+    before = spec.read_text()
+    assert [invoke("compile", spec, "-o", path).exit_code for path in (spec, spec.parent)] == [2, 2]
+    assert spec.read_text() == before
+
+
 def test_init_writes_a_spec_that_check_accepts(spec, tmp_path):
     written = invoke("init", tmp_path / "photos", "-o", tmp_path / "new.yaml", "--json")
     assert invoke("check", json.loads(written.stdout)["spec"]).exit_code == 0
@@ -109,9 +115,7 @@ def test_predict_keeps_the_order_and_names_what_it_cannot_read(made, tmp_path):
     assert [prediction["label"] for prediction in predictions] == labels
     assert 1 / 3 < predictions[0]["score"] <= 1
     assert done.returncode == 2
-    [complaint] = [
-        line for line in done.stderr.splitlines() if not line.startswith(str(made.source))
-    ][1:]
+    [complaint] = [line for line in done.stderr.splitlines() if "predicting" not in line]
     assert complaint.startswith(f"{tmp_path / 'a.jpg'}: not an image")
 
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -28,7 +29,7 @@ def run(spec, *overrides):
 @pytest.fixture(scope="module")
 def first(tmp_path_factory, weights):
     """A first run, in a folder whose name and neighbours would trip KFP or Python."""
-    folder = tmp_path_factory.mktemp("first") / "my python3 'work' é"
+    folder = tmp_path_factory.mktemp("first") / "my python3 'work' [é] 100%*"
     write_colours(folder / "photos")
     (folder / "photos/train/red/empty.jpg").touch()
     for name in ("keras", "kfp", "specs"):
@@ -66,6 +67,22 @@ def test_the_same_data_and_spec_are_unchanged(first, spec):
     assert (result.outcome, result.status, result.did) == ("unchanged", 0, {"validate": "done"})
     assert (result.metrics, result.evaluated, result.version) == (first.result.metrics, 13, 1)
     assert result.export == str(spec.parent / "output/registry/versions/1/saved_model")
+
+
+PLAIN_KFP = """
+from kfp import components, local
+local.init(local.SubprocessRunner(use_venv=False))
+components.load_component_from_file("pipeline.yaml")()
+"""
+
+
+def test_the_compiled_yaml_runs_without_tpulines_runner(spec):
+    for path in spec.parent.glob("*.py"):
+        path.unlink()
+    assert tpuline("compile", spec, "-o", "pipeline.yaml", cwd=spec.parent).returncode == 0
+    subprocess.run([sys.executable, "-c", PLAIN_KFP], cwd=spec.parent, check=True)
+    runs = json.loads(tpuline("runs", spec, "--json").stdout)["runs"]
+    assert sorted(entry["outcome"] for entry in runs) == ["promoted", "unchanged"]
 
 
 def test_one_changed_file_retrains_and_a_rollback_holds(spec):

@@ -40,6 +40,22 @@ def test_exif_rotation_is_applied():
     assert np.abs(stored_pixels(content) - UPRIGHT).mean() < 4
 
 
+@pytest.mark.parametrize("kind", ["PNG", "WEBP", "TIFF"])
+def test_other_formats_are_turned_exactly_once(kind):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    content = encoded(Image.fromarray(np.rot90(UPRIGHT)), kind, exif=exif, lossless=True)
+    assert np.abs(stored_pixels(content) - UPRIGHT).mean() < 4
+
+
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize("exif", [b"Exif\0\0nonsense", b"Exif\0\0II*\0\xff\xff\0\0", b"Exif\0\0II"])
+def test_damaged_metadata_does_not_cost_the_picture(kind, exif):
+    content = encoded(quadrants(), kind, exif=exif, dpi=(72, 72), quality=100)
+    assert np.abs(stored_pixels(content) - UPRIGHT).mean() < 6
+
+
 def test_transparency_becomes_white_and_16_bits_are_scaled():
     clear = encoded(Image.new("RGBA", (8, 8), (0, 0, 0, 0)), "PNG")
     assert stored_pixels(clear).min() >= 254
@@ -76,10 +92,12 @@ def test_stray_bytes_between_segments_are_repaired_not_refused():
     assert np.abs(stored_pixels(content) - np.asarray(Image.open(io.BytesIO(JPEG)))).mean() < 3
 
 
-def test_tensorflow_decodes_what_is_stored_of_every_real_format(real_data):
-    folders = ("exif_orientation", "pngsuite", "jpeg_variants")
-    paths = [p for f in folders for p in (real_data / "formats" / f).iterdir() if p.suffix]
-    assert len(paths) > 180
-    for path in paths:
+def test_tensorflow_decodes_what_is_stored_of_every_real_format(real_images):
+    for path in real_images:
         facts = images.inspect(path.read_bytes())
         assert stored_pixels(path.read_bytes()).shape == (facts.height, facts.width, 3), path
+
+
+def test_a_real_jpeg_with_headers_and_no_picture_is_unreadable(real_data):
+    with pytest.raises(images.UnreadableImageError, match="truncated"):
+        images.inspect((real_data / "formats/jpeg_variants/ultrahdr.jpg").read_bytes())

@@ -82,7 +82,9 @@ def test_paths_start_at_the_spec_and_arguments_at_the_working_folder(load, tmp_p
     assert load(MINIMAL, anchor=False).data.source == "photos"
 
 
-@pytest.mark.parametrize("name", ["007", "no", "1e3", "2024-01-01", "1.10", "true", "0x10"])
+@pytest.mark.parametrize(
+    "name", ["007", "no", "1e3", "2024-01-01", "1.10", "true", "0x10", "Blüten 花"]
+)
 def test_a_name_stays_as_typed(load, name):
     assert load(MINIMAL.replace("pets", name)).name == name
     assert load(MINIMAL, f"name={name}").name == name
@@ -144,6 +146,8 @@ def test_files_as_editors_save_them(load, saved):
         ("train:\n\tepochs: 3", 6, ["Replace the tab"]),
         ('output: "C:\\Users"', 5, ["forward slashes"]),
         ("output: \u201cout\u201d", 5, ["curly quotes"]),
+        ("gate:\n\xa0\xa0min: 0.5", 6, ["no-break space"]),
+        ("```", 5, ["Remove the ```"]),
         ("output: !env OUT", 5, ["the tag !env"]),
         ("gate: &a {min: *a}", 5, ["aliases"]),
         ("---\nname: two", 6, ["second document"]),
@@ -174,6 +178,7 @@ def test_every_mistake_is_listed_once(load):
         ("train.epoch=3", "Did you mean 'train.epochs'?"),
         ("trian.epochs=3", "Did you mean 'train'?"),
         ("train.epochs=many", "valid number"),
+        ("name=../up", "cannot name a folder"),
         ("train.epochs", "key=value"),
         ("notify.email=[a", "not valid YAML"),
     ],

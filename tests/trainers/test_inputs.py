@@ -1,5 +1,3 @@
-import io
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -27,7 +25,7 @@ def test_each_epoch_holds_every_example_once_in_a_new_order(made):
     assert sorted(first) == sorted(second)
     assert first != second
     assert stream(0, 29, 19) == both[29:]
-    assert stream(2**31 - 1, 0, 24) != both[:24]
+    assert stream(2**31 - 2, 0, 24) != both[:24]
 
 
 def test_the_last_batch_is_padded_and_masked(made):
@@ -60,19 +58,25 @@ def test_the_graph_turns_a_photo_as_conversion_does(orientation, byte_order):
     exif = Image.Exif()
     exif.endian = byte_order
     exif.update({0x010F: "maker", 0x0112: orientation})
-    assert difference(encoded(quadrants(), exif=exif, quality=98, subsampling=0)) < 3
+    assert difference(encoded(quadrants(), exif=exif, quality=98, subsampling=0)) < 1
 
 
 @pytest.mark.parametrize("kind", ["PNG", "WEBP"])
 def test_the_graph_lays_transparency_on_white_as_conversion_does(kind):
     image = quadrants()
     image.putalpha(Image.linear_gradient("L").resize(image.size))
-    assert difference(encoded(image, kind, lossless=True)) < 3
+    assert difference(encoded(image, kind, lossless=True)) < 1
 
 
 @pytest.mark.parametrize("kind", ["PNG", "WEBP", "GIF", "BMP"])
 def test_the_graph_reads_opaque_formats(kind):
-    assert difference(encoded(quadrants(), kind, lossless=True)) < 3
+    assert difference(encoded(quadrants(), kind, lossless=True)) < 1
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P"])
+def test_the_graph_reads_pngs_with_few_bits_or_channels(mode):
+    image = quadrants().quantize(4) if mode == "P" else quadrants().convert(mode)
+    assert difference(encoded(image, "PNG")) < 1
 
 
 @pytest.mark.parametrize("content", [b"", b"\xff\xd8", b"text", encoded(quadrants(), "TIFF")])
@@ -81,9 +85,6 @@ def test_the_graph_refuses_what_it_cannot_read(content):
         decode(content)
 
 
-def test_the_graph_agrees_with_conversion_on_real_files(real_data):
-    folders = ("exif_orientation", "pngsuite", "jpeg_variants")
-    paths = [p for f in folders for p in (real_data / "formats" / f).iterdir() if p.suffix]
-    paths = [p for p in paths if Image.open(io.BytesIO(p.read_bytes())).format != "TIFF"]
-    assert len(paths) > 180
-    assert [path.name for path in paths if difference(path.read_bytes()) > 4] == []
+def test_the_graph_agrees_with_conversion_on_real_files(real_images):
+    paths = [path for path in real_images if path.suffix != ".tif"]
+    assert [path.name for path in paths if difference(path.read_bytes()) > 1] == []

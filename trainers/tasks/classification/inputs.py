@@ -7,7 +7,7 @@ import tensorflow as tf
 from tpuline.specs.manifests import Records, Split
 from tpuline.specs.recipe import Recipe
 from tpuline.trainers import reading
-from tpuline.trainers.decoding import decode_upright
+from tpuline.trainers.decoding import ACCURATE_DCT, decode_upright
 
 _FEATURES = {
     "image/encoded": tf.io.FixedLenFeature((), tf.string),
@@ -105,7 +105,8 @@ def _random_view(encoded: tf.Tensor, recipe: Recipe, seed: tf.Tensor) -> tf.Tens
         _centre_window(shape, recipe.centre_crop),
         tf.concat([corner[:2], extent[:2]], axis=0),
     )
-    return _resize(tf.io.decode_and_crop_jpeg(encoded, window, channels=3), recipe.image_size)
+    image = tf.io.decode_and_crop_jpeg(encoded, window, channels=3, dct_method=ACCURATE_DCT)
+    return _resize(image, recipe.image_size)
 
 
 def _resize(image: tf.Tensor, size: int) -> tf.Tensor:

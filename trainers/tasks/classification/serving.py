@@ -1,5 +1,6 @@
 """The SavedModel: encoded images in, class names and scores out."""
 
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,11 +62,15 @@ class ServedModel:
     def __init__(self, folder: Path) -> None:
         self.classes = storage.read_manifest(folder, Serving, SERVING_FILE).classes
         try:
-            self._loaded = tf.saved_model.load(str(folder))
+            # TensorFlow reads the path as a pattern, and finds nothing under one with brackets.
+            with tempfile.TemporaryDirectory() as scratch:
+                link = Path(scratch, "model")
+                link.symlink_to(folder.absolute())
+                self._loaded = tf.saved_model.load(str(link))
         except Exception as error:  # Damage surfaces as many kinds, from protobuf and TensorFlow.
+            cause = str(error).strip().partition("\n")[0]
             raise TpulineError(
-                f"{folder} does not load ({str(error).strip().partition(chr(10))[0]}). "
-                "Copy the folder again, whole."
+                f"{folder} does not load ({cause}). Copy the folder again, whole."
             ) from error
 
     def __call__(self, images: Sequence[bytes] | tf.Tensor) -> Answers:
