@@ -66,7 +66,7 @@ def write_starter(
 ) -> tuple[Path, Survey]:
     """Look at the folder `data`, and write a commented spec that suits it."""
     try:
-        source = Path(local_path(data)).resolve()
+        source = Path(os.path.abspath(local_path(data)))  # A link stays a link: it may be moved.
     except ValueError as error:
         raise InvalidInputError(str(error)) from None
     name = slug(source.name)
