@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tpuline.records.images import is_meant_as_image
-from tpuline.specs.errors import Finding, InvalidInputError
+from tpuline.specs.errors import Finding, InvalidInputError, some_of
 from tpuline.specs.manifests import Split
 from tpuline.specs.run import is_inside
 
@@ -92,6 +92,7 @@ def list_source(source: Path, validation: Path | None = None) -> Listing:
     splits = _split_folders(source)
     if not splits:
         listing.add_classes(source, "train")
+        _check_depth(listing, source)
     else:
         for folder in listing.subfolders(source):
             if folder not in splits:
@@ -129,13 +130,14 @@ def _split_folders(source: Path) -> dict[Path, Split]:
     folders = _visible(source, folders=True)
     named = {f: _SPLIT_NAMES[f.name.lower()] for f in folders if f.name.lower() in _SPLIT_NAMES}
     others = [folder for folder in folders if folder not in named]
-    nested = [folder for folder in named if _visible(folder, folders=True)]
-    if not named or (others and not nested):
+    nested = any(_visible(folder, folders=True) for folder in named)
+    several = "train" in named.values() and len(set(named.values())) > 1
+    if not named or (others and not nested and not several):
         return {}
     like_classes = [f for f in others if any(map(is_meant_as_image, _visible(f, folders=False)))]
     if like_classes:
         raise InvalidInputError(
-            f"data.source: {nested[0]} looks like a split and {like_classes[0]} like a class. "
+            f"data.source: {next(iter(named))} looks like a split and {like_classes[0]} like a class. "
             "Keep only split folders or only class folders here, or rename one of the two."
         )
     if "train" not in named.values():
@@ -144,6 +146,30 @@ def _split_folders(source: Path) -> dict[Path, Split]:
             "Name the folder of training classes `train`."
         )
     return named
+
+
+def _check_depth(listing: Listing, source: Path) -> None:
+    """Folders that all hold the same subfolders and no image may be splits under other names."""
+    inner: dict[str, set[str]] = {}
+    for candidate in listing.candidates:
+        folder, *below = candidate.path.parts[len(source.parts) :]
+        if len(below) == 1:
+            return
+        inner.setdefault(folder, set()).add(below[0])
+    shared = sorted(set.intersection(*inner.values())) if len(inner) > 1 else []
+    if not shared:
+        return
+    both = f"{some_of(inner)} each hold {some_of(shared)}"
+    if any("train" in name.lower() for name in (*inner, *shared)):
+        raise InvalidInputError(
+            f"data.source: in {source}, {both}, so some of these look like splits. Arrange the "
+            "images as train/CLASS/ and validation/CLASS/, or point data.source and "
+            "data.validation at one split each."
+        )
+    detail = f"{both}; the outer folders are taken as the classes"
+    listing.findings.append(
+        Finding(kind="nested_folders", action="warned", path=str(source), detail=detail)
+    )
 
 
 def _scan(folder: Path) -> list[os.DirEntry[str]]:

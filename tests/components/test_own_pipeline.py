@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from kfp import dsl, local
-from projects import make_spec
+from projects import make_spec, needs_plain_kfp
 
 from tpuline.components.convert import convert_op
 from tpuline.components.validate import validate_op
@@ -20,6 +20,7 @@ def count_shards(records: dsl.Input[dsl.Dataset]) -> int:
     return len(list(Path(records.path).glob("*-of-*")))
 
 
+@needs_plain_kfp
 @pytest.mark.filterwarnings("ignore:You may be attemping")
 def test_steps_chain_with_a_users_component(made, tmp_path):
     source = shutil.copytree(made.source, tmp_path / "python3 {{$.pipeline_root}}")

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 from pictures import encoded, swatch, write_colours
-from projects import COMMAND, tpuline, write_spec
+from projects import COMMAND, needs_plain_kfp, tpuline, write_spec
 
 from tpuline.cloud.registry import Registry
 
@@ -76,6 +76,7 @@ components.load_component_from_file("pipeline.yaml")()
 """
 
 
+@needs_plain_kfp
 def test_the_compiled_yaml_runs_without_tpulines_runner(spec):
     for path in spec.parent.glob("*.py"):
         path.unlink()

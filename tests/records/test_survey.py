@@ -43,6 +43,23 @@ def test_a_class_may_be_called_train(tmp_path):
     assert look(tmp_path).inventory.classes == ("blue", "train")
 
 
+def test_flat_split_folders_never_become_classes(tmp_path):
+    write_classes(tmp_path, TWO)
+    (tmp_path / "red").rename(tmp_path / "train")
+    (tmp_path / "blue").rename(tmp_path / "test")
+    (tmp_path / "annotations").mkdir()
+    with pytest.raises(InvalidInputError, match="no class folder with training images"):
+        look(tmp_path)
+
+
+def test_classes_that_share_their_subfolders_are_pointed_out(tmp_path):
+    for name in ("2023", "2024"):
+        write_classes(tmp_path / name, TWO)
+    found = look(tmp_path)
+    assert found.inventory.classes == ("2023", "2024")
+    assert kinds(found) == {("warned", "nested_folders", tmp_path.name)}
+
+
 def test_a_validation_folder_replaces_the_split(tmp_path):
     source = write_colours(tmp_path / "source")
     held = write_classes(tmp_path / "held", {"red": 1, "green": 1, "blue": 1})
@@ -153,6 +170,7 @@ def test_the_fingerprint_follows_content_and_not_place_or_time(tmp_path):
         ({"wrapper": TWO}, "directly holds the class folders"),
         ({"validation": FEW, "test": FEW}, "no train/"),
         ({"train": FEW, "": {"green": 2}}, "looks like a split"),
+        ({"seg_train": FEW, "seg_test": FEW}, "look like splits"),
         ({"train": FEW, "val": {"green": 2}}, "no name in common"),
         ({"train": FEW, "val": {"red": 0}}, "val has no class folder"),
     ],

@@ -1,10 +1,13 @@
 """Specs, stand-in exports and the command line, as tests need them."""
 
 import json
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 from tpuline.cloud import storage
 from tpuline.specs import RunSpec
@@ -13,6 +16,10 @@ from tpuline.specs.presets import merge
 
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND = [sys.executable, "-P", "-m", "tpuline.cli"]
+needs_plain_kfp = pytest.mark.skipif(
+    shlex.quote(sys.executable) != sys.executable,
+    reason="kfp.local does not quote the interpreter's path",
+)
 
 
 def spec_values(source, output, weights=None, **changes):
