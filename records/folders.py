@@ -137,8 +137,8 @@ def _split_folders(source: Path) -> dict[Path, Split]:
     like_classes = [f for f in others if any(map(is_meant_as_image, _visible(f, folders=False)))]
     if like_classes:
         raise InvalidInputError(
-            f"data.source: {next(iter(named))} looks like a split and {like_classes[0]} like a class. "
-            "Keep only split folders or only class folders here, or rename one of the two."
+            f"data.source: {next(iter(named))} looks like a split and {like_classes[0]} like a "
+            "class. Keep only split folders or only class folders here, or rename one of the two."
         )
     if "train" not in named.values():
         raise InvalidInputError(
