@@ -65,8 +65,9 @@ class Checkpoints:
         self._cost = self._saved - began
 
     def prune(self, keep: int) -> None:
-        stale = [*sorted(self.folder.glob(_PATTERN))[:-keep], *self.folder.glob(".*")]
-        for path in stale:
+        # A killed save leaves our unfinished file, or safetensors' own.
+        unfinished = [*self.folder.glob(".*.partial"), *self.folder.glob(".tmp*")]
+        for path in (*sorted(self.folder.glob(_PATTERN))[:-keep], *unfinished):
             path.unlink()
 
     def restore(self, variables: Sequence[keras.Variable]) -> Position:
