@@ -79,8 +79,13 @@ def digest_bytes(content: bytes) -> str:
     return xxhash.xxh3_128_hexdigest(content)
 
 
+def new_digest() -> xxhash.xxh3_128:
+    """For content that comes in pieces."""
+    return xxhash.xxh3_128()
+
+
 def digest_file(path: Path) -> str:
-    digest = xxhash.xxh3_128()
+    digest = new_digest()
     with path.open("rb") as file:
         while block := file.read(1 << 20):
             digest.update(block)

@@ -49,10 +49,11 @@ def write_records(
     with storage.replacing_folder(folder) as partial:
         for split in inventory.examples:
             for name, members in _shards(split, [e for e in shuffled if e.split == split]):
-                path = partial / name
+                path, digest = partial / name, storage.new_digest()
                 with storage.replacing(path) as file:
                     for record in ordered_map(functools.partial(_record, labels), members):
                         file.write(record)
+                        digest.update(record)
                         progress(Tick("writing", next(written), len(examples), "images"))
                 shards.append(
                     Shard(
@@ -60,7 +61,7 @@ def write_records(
                         split=split,
                         examples=len(members),
                         size=path.stat().st_size,
-                        digest=storage.digest_file(path),
+                        digest=digest.hexdigest(),
                     )
                 )
         records = Records(

@@ -9,7 +9,6 @@ from pathlib import Path
 import keras
 import numpy as np
 import safetensors.numpy
-import xxhash
 from safetensors import SafetensorError, safe_open
 
 from tpuline.cloud import storage
@@ -93,7 +92,7 @@ class Checkpoints:
 
 
 def _digest(arrays: dict[str, np.ndarray]) -> str:
-    digest = xxhash.xxh3_128()
+    digest = storage.new_digest()
     for array in arrays.values():
         digest.update(array.tobytes())
     return digest.hexdigest()
