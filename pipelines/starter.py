@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tpuline.cloud import storage
 from tpuline.records.digits import write_digits
-from tpuline.records.folders import list_source
+from tpuline.records.folders import has_validation_folder
 from tpuline.records.survey import Survey, survey
 from tpuline.specs.errors import InvalidInputError
 from tpuline.specs.fields import local_path, slug
@@ -86,7 +86,7 @@ def _text(name: str, source: Path, home: Path, found: Survey) -> str:
         output = source.parent / f"{name}-output"
     split = (
         "  # The source's own validation folder is used.\n"
-        if list_source(source).has("validation")
+        if has_validation_folder(source)
         else "  validation: 0.2  # the share held out, chosen by each file's content\n"
     )
     return (

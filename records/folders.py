@@ -122,6 +122,10 @@ def list_source(source: Path, validation: Path | None = None) -> Listing:
     return listing
 
 
+def has_validation_folder(source: Path) -> bool:
+    return "validation" in _split_folders(source).values()
+
+
 def _split_folders(source: Path) -> dict[Path, Split]:
     """The source's split folders, or nothing if its folders are classes.
 
