@@ -31,7 +31,7 @@ class Registry:
 
     def champion(self) -> Version | None:
         index = self._index()
-        return self._version(index, index.champions[-1]) if index.champions else None
+        return self._version(index, index.champion) if index.champion else None
 
     def folder(self, number: int) -> Path:
         """The export that is version `number`."""
@@ -48,7 +48,7 @@ class Registry:
         with self._locked() as index:
             digest = manifest.model_digest
             version = next((v for v in index.versions if v.model_digest == digest), None)
-            champion = index.champions[-1] if index.champions else None
+            champion = index.champion
             promoted_already = version is not None and version.number == champion
             if verdict and verdict.champion != champion and not promoted_already:
                 raise TpulineError(
@@ -97,7 +97,7 @@ class Registry:
             yield self._index()
 
     def _crown(self, index: RegistryIndex, number: int) -> None:
-        if index.champions[-1:] != (number,):
+        if index.champion != number:
             index = index.model_copy(update={"champions": (*index.champions, number)})
         self._write(index)
 

@@ -149,3 +149,7 @@ class RegistryIndex(Manifest):
     versions: tuple[Version, ...] = ()
     champions: tuple[int, ...] = ()
     """Version numbers in the order of promotion. The last is the champion."""
+
+    @property
+    def champion(self) -> int | None:
+        return self.champions[-1] if self.champions else None
