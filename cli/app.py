@@ -42,7 +42,7 @@ def tpuline(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """From a folder of images to a scored, exported model, through a Kubeflow pipeline.
+    """From images to a scored, exported model, through a Kubeflow pipeline.
 
     Exit status: 0 promoted or unchanged, 1 failed, 2 invalid spec or data, 3 rejected.
     """
@@ -67,7 +67,7 @@ def demo(
 
 @app.command()
 def init(
-    path: Annotated[str, typer.Argument(metavar="PATH", help="A folder of class folders.")],
+    path: Annotated[str, typer.Argument(metavar="PATH", help="The data, as data.source takes it.")],
     file: Annotated[
         Path | None, typer.Option("--output", "-o", help="The spec to write; else <name>.yaml.")
     ] = None,
@@ -87,37 +87,39 @@ def init(
 
 @app.command()
 def check(spec: Spec, overrides: Overrides = None, as_json: Json = False) -> None:
-    """Check the spec and decode every image. Writes nothing."""
+    """Check the spec and every image, and look for duplicates and leaks. Writes nothing."""
     with session(as_json) as terminal:
         from tpuline.cli import views
         from tpuline.specs import load_spec
 
         loaded = load_spec(spec, overrides or ())
-        from tpuline.components.validate import validate
+        from tpuline.components.checks import validate
 
         inventory = validate(loaded, terminal.progress).inventory
         views.inventory(terminal, inventory)
-        terminal.emit(views.inventory_json(inventory))
+        if as_json:
+            terminal.emit(views.inventory_json(inventory))
 
 
 @app.command()
-def convert(spec: Spec, overrides: Overrides = None, as_json: Json = False) -> None:
+def convert(
+    spec: Spec,
+    overrides: Overrides = None,
+    bigtable: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Also fill bigtable://PROJECT/INSTANCE/TABLE."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Check the data and write it as TFRecords."""
     with session(as_json) as terminal:
         from tpuline.cli import views
         from tpuline.specs import load_spec
 
         loaded = load_spec(spec, overrides or ())
-        from tpuline.cloud.workspace import Workspace
-        from tpuline.components import convert, validate
+        from tpuline.pipelines.converting import convert_spec
 
-        found = validate.validate(loaded, terminal.progress)
-        views.inventory(terminal, found.inventory)
-        with Workspace(Path(loaded.output)).exclusive():
-            stored = convert.convert(found, loaded.data, loaded.output, terminal.progress)
-        verb = "Reused" if stored.reused else "Wrote"
-        terminal.say(f"{verb} {stored.manifest.summary()}: {views.short(stored.folder)}")
-        terminal.emit({**views.inventory_json(found.inventory), "records": str(stored.folder)})
+        views.conversion(terminal, convert_spec(loaded, bigtable, terminal.progress))
 
 
 @app.command()

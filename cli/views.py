@@ -13,6 +13,7 @@ from tpuline.specs.progress import Tick
 from tpuline.specs.results import RunResult, format_metrics
 
 if TYPE_CHECKING:
+    from tpuline.pipelines.converting import Conversion
     from tpuline.pipelines.history import History, VersionEntry
     from tpuline.pipelines.prediction import Prediction
 
@@ -60,6 +61,17 @@ def inventory(terminal: Terminal, found: Inventory) -> None:
 
 def inventory_json(found: Inventory) -> dict[str, object]:
     return found.model_dump(mode="json", exclude={"format_version"})
+
+
+def conversion(terminal: Terminal, made: "Conversion") -> None:
+    inventory(terminal, made.inventory)
+    verb = "Reused" if made.records.reused else "Wrote"
+    terminal.say(f"{verb} {made.records.manifest.summary()}: {short(made.records.folder)}")
+    if made.table:
+        terminal.say(f"Filled {made.table}." if made.filled else f"{made.table} has them already.")
+    if terminal.as_json:
+        places = {"records": str(made.records.folder), "bigtable": made.table}
+        terminal.emit({**inventory_json(made.inventory), **places})
 
 
 def event(terminal: Terminal, happened: Event) -> None:

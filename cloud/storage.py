@@ -13,7 +13,7 @@ from typing import BinaryIO, Generic, TypeVar
 import xxhash
 from pydantic import ValidationError
 
-from tpuline.specs.errors import InvalidInputError, TpulineError
+from tpuline.specs.errors import Finding, InvalidInputError, TpulineError
 from tpuline.specs.manifests import Manifest
 
 MANIFEST = "manifest.json"
@@ -28,6 +28,7 @@ class Stored(Generic[M]):
     folder: Path
     manifest: M
     reused: bool
+    findings: tuple[Finding, ...] = ()
 
 
 @contextmanager
@@ -117,14 +118,18 @@ def find_manifest(folder: Path, kind: type[M], name: str = MANIFEST) -> M | None
         raw = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         return None
+    return parse_manifest(raw, kind, path)
+
+
+def parse_manifest(raw: bytes, kind: type[M], place: str | Path) -> M:
     try:
         version = Manifest.model_validate_json(raw).format_version
-        check_format(path, version, kind.model_fields["format_version"].default)
+        check_format(place, version, kind.model_fields["format_version"].default)
         return kind.model_validate_json(raw)
     except ValidationError:
         raise TpulineError(
-            f"{path} is damaged, or is not a manifest of the kind {kind.__name__}. "
-            f"Restore it, or move {folder} away to have it made again."
+            f"{place} is damaged, or is not a manifest of the kind {kind.__name__}. "
+            "Restore it, or move what it describes away to have that made again."
         ) from None
 
 
@@ -138,7 +143,7 @@ def read_manifest(folder: Path, kind: type[M], name: str = MANIFEST) -> M:
     return manifest
 
 
-def check_format(path: Path, found: int, known: int) -> None:
+def check_format(path: str | Path, found: int, known: int) -> None:
     if found > known:
         raise TpulineError(
             f"{path} has format version {found}, and this tpuline reads up to version {known}. "

@@ -16,6 +16,7 @@ from tpuline.specs.results import STEPS, RunPlan, RunResult, StepRecord
 SAVED_MODEL = "saved_model"
 KERAS_FILE = "model.keras"
 EVALUATION_FILE = "evaluation.json"
+TRAINING_FILE = "training.json"
 # Inside the SavedModel, in the folder that TensorFlow leaves to other programs.
 SERVING_FILE = "assets.extra/tpuline.json"
 
@@ -61,6 +62,10 @@ class RunFolder:
 @dataclass(frozen=True)
 class Workspace:
     root: Path
+
+    @property
+    def cache(self) -> Path:
+        return self.root / "cache"
 
     def records(self, key: str) -> Path:
         return self.root / "records" / key

@@ -7,7 +7,13 @@ import numpy as np
 from kfp.dsl import Dataset, Input, Metrics, Model, Output
 
 from tpuline.cloud import storage
-from tpuline.cloud.workspace import EVALUATION_FILE, KERAS_FILE, SAVED_MODEL, SERVING_FILE
+from tpuline.cloud.workspace import (
+    EVALUATION_FILE,
+    KERAS_FILE,
+    SAVED_MODEL,
+    SERVING_FILE,
+    TRAINING_FILE,
+)
 from tpuline.components.evaluate import SAMPLE_FILE
 from tpuline.components.journal import recorded
 from tpuline.components.wrapping import component
@@ -42,7 +48,7 @@ def export(
         network.save_weights(folder / "model.weights.h5")
         storage.write_text(folder / "architecture.json", network.to_json())
         storage.write_text(folder / "labels.txt", "".join(f"{n}\n" for n in trained.classes))
-        storage.write_manifest(folder, trained, "training.json")
+        storage.write_manifest(folder, trained, TRAINING_FILE)
         storage.write_manifest(folder, scored, EVALUATION_FILE)
         manifest = Export(
             model_digest=trained.digest,

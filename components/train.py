@@ -9,6 +9,7 @@ from tpuline.cloud.storage import Stored
 from tpuline.cloud.workspace import KERAS_FILE, Workspace
 from tpuline.components.journal import recorded
 from tpuline.components.wrapping import component
+from tpuline.records.conversion import require_whole
 from tpuline.specs.manifests import Records, TrainedModel
 from tpuline.specs.progress import Progress, silent
 from tpuline.specs.recipe import derive_recipe
@@ -33,6 +34,7 @@ def train(
     finished = storage.find_manifest(folder, TrainedModel)
     if finished and not storage.first_damaged(folder, {KERAS_FILE: finished.digest}):
         return Stored(folder, finished, reused=True)
+    require_whole(records, data, progress)
 
     from tpuline.trainers.checkpoints import Checkpoints
     from tpuline.trainers.tasks.classification import task
@@ -48,6 +50,7 @@ def train(
         digest=storage.digest_file(folder / KERAS_FILE),
         history=fit.history,
         resumed_from=fit.resumed_from,
+        train_counts=data.train_counts,
     )
     storage.write_manifest(folder, trained)
     checkpoints.prune(keep=1)

@@ -1,6 +1,5 @@
 """Checks all that can be checked before training, and decides whether anything has changed."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 from kfp.dsl import Dataset, Output
@@ -8,51 +7,19 @@ from kfp.dsl import Dataset, Output
 from tpuline.cloud import storage
 from tpuline.cloud.registry import Registry, damaged_file
 from tpuline.cloud.workspace import Workspace
+from tpuline.components.checks import validate
 from tpuline.components.journal import recorded
 from tpuline.components.wrapping import component, encode
-from tpuline.records.shards import records_key
-from tpuline.records.survey import Survey, survey
-from tpuline.specs.errors import Finding
+from tpuline.records.conversion import records_key
 from tpuline.specs.loading import anchored
 from tpuline.specs.manifests import Inventory
-from tpuline.specs.progress import Progress, silent
 from tpuline.specs.recipe import derive_recipe
 from tpuline.specs.results import RunPlan
-from tpuline.specs.run import HUB_NAME, RunSpec
+from tpuline.specs.run import RunSpec
 from tpuline.trainers.backbones.timm import Pretrained, find_pretrained
 from tpuline.trainers.keys import model_key
 
-_FEW_FOR_SCRATCH = 10_000
-_PHOTO_SIZE = 96
-
-
-def validate(spec: RunSpec, progress: Progress = silent) -> Survey:
-    """Decode every image and check local weights. It writes nothing and uses no network."""
-    if not HUB_NAME.fullmatch(spec.model.weights or ""):
-        find_pretrained(spec.model)
-    found = survey(spec.data, progress)
-    findings = (*found.inventory.findings, *_advice(spec, found.inventory))
-    return Survey(found.inventory.model_copy(update={"findings": findings}), found.examples)
-
-
-def _advice(spec: RunSpec, inventory: Inventory) -> Iterator[Finding]:
-    examples = inventory.examples["train"]
-    recipe = derive_recipe(spec.model, spec.train, examples)
-    warnings = {}
-    if not spec.model.weights and examples < _FEW_FOR_SCRATCH and recipe.image_size >= _PHOTO_SIZE:
-        warnings["no_pretraining"] = (
-            f"{examples:,} images are few to train {spec.model.name} from random weights; "
-            "a ResNet with model.weights usually scores far higher"
-        )
-    if recipe.batch_size > examples:
-        warnings["large_batch"] = (
-            f"train.batch_size ({recipe.batch_size:,}) is more than the {examples:,} training "
-            "images, so each batch repeats some"
-        )
-    if recipe.batch_size == 1 and not recipe.frozen_backbone:
-        warnings["small_batch"] = "batch norms learn poorly with a train.batch_size of 1"
-    for kind, detail in warnings.items():
-        yield Finding(kind=kind, action="warned", path=spec.data.source, detail=detail)
+__all__ = ["plan_run", "validate", "validate_op"]
 
 
 def plan_run(spec: RunSpec, inventory: Inventory, pretrained: Pretrained | None) -> RunPlan:
@@ -84,7 +51,7 @@ def run_task(encoded_spec: str, run_id: str, artifact: Dataset) -> bool:
     spec = anchored(RunSpec.model_validate_json(encoded_spec), Path.cwd())
     with recorded("validate", encode(spec.output), run_id) as step:
         pretrained = find_pretrained(spec.model)
-        found = validate(spec, step.progress)
+        found = validate(spec, step.progress, remember=True)
         found.save(step.run.inventory)
         plan = plan_run(spec, found.inventory, pretrained)
         step.run.write_plan(plan)

@@ -7,8 +7,10 @@ from pathlib import Path
 from tpuline.cloud.registry import Registry
 from tpuline.cloud.workspace import SAVED_MODEL, SERVING_FILE
 from tpuline.records import images
-from tpuline.records.folders import Listing
 from tpuline.records.parallel import ordered_map
+from tpuline.records.sources.folders import images_below
+from tpuline.records.sources.listing import Listing
+from tpuline.records.sources.tree import LocalFolder, local_file
 from tpuline.specs.errors import InvalidInputError, printable
 from tpuline.specs.loading import load_spec
 from tpuline.specs.manifests import Part
@@ -70,8 +72,12 @@ def _prediction(name: str, labels: list[str], scores: list[float]) -> Prediction
 
 
 def _prepare(path: Path) -> bytes | images.UnreadableImageError:
+    file = local_file(str(path))
     try:
-        return images.to_jpeg(images.read_file(path))
+        file.check()
+        return images.to_jpeg(path.read_bytes())
+    except OSError as error:
+        return images.UnreadableImageError(f"cannot be read ({error.strerror})")
     except images.UnreadableImageError as error:
         return error
 
@@ -79,7 +85,9 @@ def _prepare(path: Path) -> bytes | images.UnreadableImageError:
 def _images(given: Path) -> list[Path]:
     if not given.exists():
         raise InvalidInputError(f"{given} does not exist. Give image files, or folders of them.")
-    paths = list(Listing().images_below(given)) if given.is_dir() else [given]
+    if not given.is_dir():
+        return [given]
+    paths = [Path(file.path) for file in images_below(Listing(), LocalFolder(str(given)))]
     if not paths:
         raise InvalidInputError(f"{given} holds no image. Give image files, or folders of them.")
     return paths

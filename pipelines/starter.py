@@ -8,13 +8,14 @@ from pathlib import Path
 
 from tpuline.cloud import storage
 from tpuline.records.digits import write_digits
-from tpuline.records.folders import has_validation_folder
 from tpuline.records.survey import Survey, survey
+from tpuline.specs.addresses import source_location
+from tpuline.specs.data import DataSpec
 from tpuline.specs.errors import InvalidInputError
-from tpuline.specs.fields import local_path, slug
+from tpuline.specs.fields import slug
 from tpuline.specs.presets import DEFAULT_WEIGHTS
 from tpuline.specs.progress import Progress, silent
-from tpuline.specs.run import DataSpec, is_inside
+from tpuline.specs.run import is_inside
 
 # Up to this side, pictures are icons or characters, and a photo network's features do not carry.
 _SMALL_SIDE = 48
@@ -64,29 +65,33 @@ def prepare_demo(folder: Path) -> Path:
 def write_starter(
     data: str, path: Path | None = None, force: bool = False, progress: Progress = silent
 ) -> tuple[Path, Survey]:
-    """Look at the folder `data`, and write a commented spec that suits it."""
+    """Look at the source `data`, and write a commented spec that suits it."""
     try:
-        source = Path(os.path.abspath(local_path(data)))  # A link stays a link: it may be moved.
+        source = source_location(data)
     except ValueError as error:
         raise InvalidInputError(str(error)) from None
-    name = slug(source.name)
+    if "://" not in source:
+        source = os.path.abspath(source)  # A link stays a link: it may be moved.
+    last = source.partition("?")[0].rstrip("/").rpartition("/")[2]
+    name = slug(last if os.path.isdir(source) else last.partition(".")[0])
     path = path or Path(f"{name}.yaml")
     if path.exists() and not force:
         raise InvalidInputError(f"{path} exists. Name another file with -o, or pass --force.")
-    found = survey(DataSpec(source=str(source), max_bad=1), progress)
+    found = survey(DataSpec(source=source, max_bad=1), progress)
     storage.write_text(path, _text(name, source, path.absolute().parent.resolve(), found))
     return path, found
 
 
-def _text(name: str, source: Path, home: Path, found: Survey) -> str:
+def _text(name: str, source: str, home: Path, found: Survey) -> str:
     inventory = found.inventory
     side = round(statistics.median(min(e.width, e.height) for e in found.examples))
-    output = (source.parent if is_inside(home, source) else home) / "runs" / name
+    output = (Path(source).parent if is_inside(home, source) else home) / "runs" / name
     if is_inside(output, source):  # The data folder is itself called `runs`.
-        output = source.parent / f"{name}-output"
+        output = Path(source).parent / f"{name}-output"
+    written = _scalar(source) if "://" in source else _path(Path(source), home)
     split = (
-        "  # The source's own validation folder is used.\n"
-        if has_validation_folder(source)
+        "  # The source's own validation split is used.\n"
+        if found.own_split
         else "  validation: 0.2  # the share held out, chosen by each file's content\n"
     )
     return (
@@ -96,7 +101,7 @@ def _text(name: str, source: Path, home: Path, found: Survey) -> str:
         f"name: {_scalar(name)}\n"
         "task: classification\n"
         "data:\n"
-        f"  source: {_path(source, home)}\n"
+        f"  source: {written}\n"
         f"{split}"
         "  max_bad: 0.05  # the share of images that may be unreadable\n"
         f"{_SMALL_IMAGES if side <= _SMALL_SIDE else _PHOTOS}"

@@ -1,41 +1,67 @@
 """The list of examples that validation hands to conversion."""
 
-import dataclasses
 import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from tpuline.cloud import storage
+from tpuline.cloud.places import Place
+from tpuline.records.pictures import Converted
+from tpuline.records.sources.listing import ExistingShard
 from tpuline.specs.manifests import Split
 
-_FILE = "examples.jsonl"
+_EXAMPLES = "examples.jsonl"
+_SHARDS = "shards.jsonl"
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Example:
+class Example(NamedTuple):
     path: str
     label: str
     split: Split
     digest: str
     size: int
     width: int
+    """As it is stored."""
     height: int
     clean_jpeg: bool
+    name: str
+    """The file name in its record."""
+    content_key: str
+    place: Place
+    converted: Converted | None = None
 
     @property
-    def identity(self) -> tuple[str, str, str, str]:
+    def identity(self) -> str:
         """All that its record depends on. The source's location is no part of it."""
-        return self.split, self.label, os.path.basename(self.path), self.digest
+        return "\0".join((self.split, self.label, self.digest, self.name))
 
 
-def write_examples(folder: Path, examples: Iterable[Example]) -> None:
+def write_examples(
+    folder: Path, examples: Iterable[Example], shards: Iterable[ExistingShard]
+) -> None:
     # The json module, unlike pydantic, keeps file names that are not UTF-8.
-    with storage.replacing(folder / _FILE) as file:
-        for example in examples:
-            file.write(json.dumps(dataclasses.asdict(example)).encode() + b"\n")
+    for name, items in ((_EXAMPLES, examples), (_SHARDS, shards)):
+        with storage.replacing(folder / name) as file:
+            file.writelines(json.dumps(item._asdict()).encode() + b"\n" for item in items)
 
 
 def read_examples(folder: Path) -> list[Example]:
-    with (folder / _FILE).open("rb") as file:
-        return [Example(**json.loads(line)) for line in file]
+    with (folder / _EXAMPLES).open("rb") as file:
+        return [_example(json.loads(line)) for line in file]
+
+
+def read_shards(folder: Path) -> list[ExistingShard]:
+    lines = (folder / _SHARDS).read_bytes().splitlines() if (folder / _SHARDS).exists() else []
+    return [ExistingShard(**json.loads(line)) for line in lines]
+
+
+def _example(values: dict[str, Any]) -> Example:
+    """A list without the later keys is of plain files."""
+    values.setdefault("name", os.path.basename(values["path"]))
+    values.setdefault("content_key", values["digest"])
+    values["place"] = Place(*values.get("place", (values["path"], values["size"])))
+    if converted := values.get("converted"):
+        values["converted"] = Converted(Place(*converted[0]), converted[1])
+    return Example(**values)

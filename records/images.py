@@ -1,20 +1,41 @@
-"""Decodes an image file, and makes it a JPEG that TensorFlow reads as a viewer shows the file."""
+"""Decodes an image file once, and makes it a JPEG that TensorFlow reads as a viewer shows it."""
 
 import io
-from dataclasses import dataclass
-from pathlib import Path
+import math
+import os
+from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from tpuline.records import colours, jpeg
+from tpuline.records.sketches import SIDE, sketch
+
+# A 200-megapixel phone photo has 199,756,800 pixels, and takes under 100 MB.
+MAX_PIXELS = 2**28
+MAX_BYTES = 2**29
+_MAX_SIDE = 65_500  # JPEG's own limit.
+# TensorFlow refuses a JPEG that would take 512 MiB or more as RGB.
+_MOST_STORED_PIXELS = (2**29 - 1) // 3
+# Pillow's limit is a global, and is below real photos. Ours is checked in its place.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
 # A file with one of these endings was meant as an example, so failing to read it is a loss.
-_IMAGE_ENDINGS = frozenset(
+IMAGE_ENDINGS = frozenset(
     {".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".jxl"}
     | {".mpo", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
-_JPEG_MAX_SIDE = 65_500
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 REPAIRS = {
     "exif_rotation": "turned upright, as its EXIF orientation says",
@@ -23,6 +44,7 @@ REPAIRS = {
     "deep_colour": "scaled from 16 bits to 8",
     "frames": "only its first frame is used",
     "irregular_jpeg": "an irregular JPEG, encoded afresh",
+    "oversized": "shrunk to the largest size that TensorFlow decodes",
 }
 
 
@@ -30,8 +52,9 @@ class UnreadableImageError(Exception):
     """Its message is the cause, in words that can follow the file's name."""
 
 
-@dataclass(frozen=True)
-class ImageFacts:
+class ImageFacts(NamedTuple):
+    """Of the image as it is stored."""
+
     width: int
     height: int
     clean_jpeg: bool
@@ -39,133 +62,182 @@ class ImageFacts:
     repairs: tuple[str, ...] = ()
 
 
-def is_meant_as_image(path: Path) -> bool:
-    """By its ending or, failing that, by its first bytes."""
-    if path.suffix.lower() in _IMAGE_ENDINGS:
-        return True
-    if not path.is_file():
-        return False
-    try:
-        with Image.open(path, formats=_FORMATS):
-            return True
-    except Image.DecompressionBombError:
-        return True
-    except Exception:  # Pillow's readers raise many kinds on bytes that are not theirs.
-        return False
+class Decoded(NamedTuple):
+    facts: ImageFacts
+    sketch: bytes
+    pixels: Image.Image | None = None
+    """RGB, unless the file is stored as it is."""
+    quality: int = 100
+
+    def encode(self) -> bytes:
+        encoded: bytes = simplejpeg.encode_jpeg(
+            np.ascontiguousarray(self.pixels), quality=self.quality, colorsubsampling="444"
+        )
+        return encoded
 
 
-def read_file(path: Path) -> bytes:
-    if not path.is_file():  # Opening a pipe would wait for ever.
-        raise UnreadableImageError("not a regular file, or a link that leads nowhere")
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise UnreadableImageError(f"cannot be read ({error.strerror})") from None
+def has_image_ending(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in IMAGE_ENDINGS
+
+
+def starts_as_image(head: bytes) -> bool:
+    """By a file's first 16 bytes."""
+    return (
+        head.startswith(
+            (jpeg.START + b"\xff", b"\x89PNG", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
+        )
+        or (head[:4], head[8:12]) == (b"RIFF", b"WEBP")
+        or head[4:12] in (b"ftypavif", b"ftypheic")
+        or (head[:2], head[6:10]) == (b"BM", bytes(4))
+        or head[:3] in (b"P4\n", b"P5\n", b"P6\n")
+    )
+
+
+def check_file_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise UnreadableImageError(
+            f"too large: {size / 2**20:,.0f} MiB, and the limit is {MAX_BYTES >> 20} MiB"
+        )
 
 
 def inspect(content: bytes) -> ImageFacts:
-    """Decode the whole image, or raise `UnreadableImageError`."""
-    return _decode(content)[0]
+    return decode(content).facts
 
 
-def to_jpeg(content: bytes) -> bytes:
+def to_jpeg(content: bytes, max_side: int | None = None) -> bytes:
     """The bytes that a record holds for this file."""
-    _, picture = _decode(content)
-    if picture is None:
-        return content
-    encoded: bytes = simplejpeg.encode_jpeg(
-        np.ascontiguousarray(picture), quality=100, colorsubsampling="444"
-    )
-    return encoded
+    decoded = decode(content, max_side)
+    return content if decoded.facts.clean_jpeg else decoded.encode()
 
 
-def _decode(content: bytes) -> tuple[ImageFacts, Image.Image | None]:
-    """The facts, and the RGB pixels unless the file can be stored as it is."""
+def decode(content: bytes, max_side: int | None = None) -> Decoded:
+    """Decode the whole image, or raise `UnreadableImageError`."""
     if not content:
         raise UnreadableImageError("the file is empty")
     try:
-        image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        if max(image.size) > _JPEG_MAX_SIDE:
-            raise UnreadableImageError(f"a side is longer than {_JPEG_MAX_SIDE:,} pixels")
-        is_jpeg = image.format in ("JPEG", "MPO")
-        repairs = []
-        if not is_jpeg:
-            image.load()
-        elif not _is_regular_jpeg(content):
-            repairs.append("irregular_jpeg")
-        if turned := _is_turned(image):
-            repairs.append("exif_rotation")
-        if image.mode == "CMYK":
-            repairs.append("cmyk")
-        if is_jpeg and not repairs:
-            return ImageFacts(*image.size, clean_jpeg=True), None
-        if not is_jpeg and getattr(image, "is_animated", False):
-            repairs.append("frames")
-        picture = _to_rgb(ImageOps.exif_transpose(image) if turned else image, repairs)
-        return ImageFacts(*picture.size, clean_jpeg=False, repairs=tuple(repairs)), picture
-    except UnreadableImageError:
+        header = jpeg.read_header(content)
+        if header and header.regular and header.channels in (1, 3):
+            decoded = _from_common_jpeg(content, header, max_side)
+            if decoded:
+                return decoded
+        return _from_any_format(content, header, max_side)
+    except (UnreadableImageError, MemoryError):
         raise
     except UnidentifiedImageError:
         raise UnreadableImageError(
             f"not an image in a format that is read ({', '.join(_FORMATS)})"
         ) from None
+    except Image.DecompressionBombError:
+        raise UnreadableImageError(f"too large: over {MAX_PIXELS:,} pixels") from None
     except Exception as error:  # Pillow's readers raise many kinds on damaged bytes.
         raise UnreadableImageError(f"cannot be decoded ({error})") from None
 
 
-def _is_turned(image: Image.Image) -> bool:
+def _from_common_jpeg(content: bytes, header: jpeg.Header, max_side: int | None) -> Decoded | None:
+    size = header.width, header.height
+    stored = _stored_size(size, max_side)
+    turn = _turn(header.exif)
+    clean = turn is None and stored == size
+    # Decoding at an eighth of the size still reads every coefficient, at a fraction of the cost.
+    least = (SIDE, SIDE) if clean else (2 * stored[0], 2 * stored[1])
+    pixels = _decode_strictly(content, "RGB", least)
+    if pixels is None:
+        return None
+    picture = Image.fromarray(pixels)
+    scale = round(8 * max(picture.size) / max(size)) / 8
+    # The decoder rounds its size up, so its last row and column reach past the picture.
+    box = 0.0, 0.0, min(picture.width, size[0] * scale), min(picture.height, size[1] * scale)
+    if clean:
+        return Decoded(ImageFacts(*size, clean_jpeg=True), sketch(picture, box))
+    if stored != size:
+        picture = picture.resize(stored, Image.Resampling.LANCZOS, box)
+    return _converted(picture, size, turn, [], max_side)
+
+
+def _from_any_format(content: bytes, header: jpeg.Header | None, max_side: int | None) -> Decoded:
+    if header:
+        _stored_size((header.width, header.height), max_side)
+    image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
+    _stored_size(image.size, max_side)
+    repairs = []
+    if image.format in ("JPEG", "MPO"):
+        # Pillow fills a damaged part with grey, and says nothing.
+        space = "CMYK" if image.mode == "CMYK" else "GRAY"
+        if _decode_strictly(content, space, (1, 1)) is None or not (header and header.regular):
+            repairs.append("irregular_jpeg")
+    elif getattr(image, "is_animated", False):
+        repairs.append("frames")
+    elif image.format == "PNG":
+        colours.mend_png_transparency(image, content)
+    was_turned = image.format == "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in _TURNS
+    image.load()  # This turns a TIFF, and finds EXIF that follows a PNG's pixels.
+    if was_turned:
+        repairs.append("exif_rotation")
+    turn = _turn(image.info.get("exif", b""))
     try:
-        return image.getexif().get(ExifTags.Base.Orientation) in range(2, 9)
+        picture = colours.to_rgb(image, repairs)
+    except colours.NoFixedRangeError as error:
+        raise UnreadableImageError(str(error)) from None
+    stored = _stored_size(picture.size, max_side)
+    if stored != picture.size:
+        picture = picture.resize(stored, Image.Resampling.LANCZOS)
+    return _converted(picture, image.size, turn, repairs, max_side)
+
+
+def _converted(
+    picture: Image.Image,
+    source_size: tuple[int, int],
+    turn: Image.Transpose | None,
+    repairs: list[str],
+    max_side: int | None,
+) -> Decoded:
+    shrunk = picture.size != source_size
+    if shrunk and max(picture.size) != max_side:
+        repairs.append("oversized")
+    if turn is not None:
+        picture = picture.transpose(turn)
+        repairs.append("exif_rotation")
+    facts = ImageFacts(*picture.size, clean_jpeg=False, repairs=tuple(repairs))
+    # At quality 100, a shrunk photo would often take more space than its source.
+    return Decoded(facts, sketch(picture), picture, 95 if shrunk else 100)
+
+
+def _stored_size(size: tuple[int, int], max_side: int | None) -> tuple[int, int]:
+    """Raises if the image is over a limit, which its header tells before any pixel is read."""
+    width, height = size
+    if width * height > MAX_PIXELS or max(size) > _MAX_SIDE:
+        raise UnreadableImageError(
+            f"too large: {width:,} by {height:,} pixels, and the limits are {MAX_PIXELS:,} in all "
+            f"and {_MAX_SIDE:,} on a side"
+        )
+    scale = min(1.0, max_side / max(*size, 1)) if max_side else 1.0
+    if width * height * scale**2 > _MOST_STORED_PIXELS * 0.999:  # With room for rounding.
+        scale = math.sqrt(_MOST_STORED_PIXELS * 0.999 / (width * height))
+    return size if scale == 1 else (max(1, round(width * scale)), max(1, round(height * scale)))
+
+
+def _turn(exif: bytes) -> Image.Transpose | None:
+    """By EXIF alone. Pillow would also obey XMP, which browsers and the export do not."""
+    if not exif:
+        return None
+    try:
+        tags = Image.Exif()
+        tags.load(exif)
+        return _TURNS.get(tags.get(ExifTags.Base.Orientation, 1))
     except Exception:  # A viewer shows a picture whose metadata is damaged, as it is stored.
-        return False
+        return None
 
 
-def _is_regular_jpeg(content: bytes) -> bool:
-    """Whether every decoder takes it. Raises if part of the picture is lost."""
+def _decode_strictly(content: bytes, space: str, least: tuple[int, int]) -> np.ndarray | None:
+    """None for a JPEG that not every decoder takes. Raises if part of the picture is lost."""
     try:
-        # An eighth of the size still reads every coefficient, at a fraction of the cost.
-        simplejpeg.decode_jpeg(content, colorspace=_colorspace(content), min_height=1, min_width=1)
+        pixels: np.ndarray = simplejpeg.decode_jpeg(
+            content, colorspace=space, min_width=least[0], min_height=least[1]
+        )
     except ValueError as error:
         cause = str(error)
         damaged = "Corrupt JPEG data" in cause and "extraneous bytes" not in cause
         if damaged or "Premature end" in cause:
             raise UnreadableImageError(f"truncated or damaged ({cause})") from None
-        return False
-    return _frame_marker(content) in (0xC0, 0xC1, 0xC2)  # Huffman coded, and not lossless.
-
-
-def _colorspace(content: bytes) -> str:
-    return "CMYK" if simplejpeg.decode_jpeg_header(content)[2] in ("CMYK", "YCCK") else "GRAY"
-
-
-def _frame_marker(content: bytes) -> int | None:
-    at = 2
-    while at + 4 <= len(content) and content[at] == 0xFF:
-        marker = content[at + 1]
-        if 0xC0 <= marker <= 0xCF and marker not in (0xC4, 0xC8, 0xCC):
-            return marker
-        at += 1 if marker == 0xFF else 2 + int.from_bytes(content[at + 2 : at + 4])
-    return None
-
-
-def _to_rgb(image: Image.Image, repairs: list[str]) -> Image.Image:
-    if image.mode == "F" or image.mode.startswith("I"):
-        image = _to_eight_bits(image)
-        repairs.append("deep_colour")
-    if not image.has_transparency_data:
-        return image.convert("RGB")
-    image = image.convert("RGBA")
-    if image.getchannel("A").getextrema()[0] != 255:
-        repairs.append("alpha")
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
-
-
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
-    values = np.asarray(image)
-    if image.mode == "F" or values.min() < 0 or values.max() > 65_535:
-        raise UnreadableImageError("its pixels have no fixed range; save it with 8 or 16 bits")
-    grey = Image.fromarray(np.rint(values / 257).astype(np.uint8))
-    if "transparency" in image.info:
-        grey.putalpha(Image.fromarray(values != image.info["transparency"]))
-    return grey
+        return None
+    return pixels

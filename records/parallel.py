@@ -1,23 +1,79 @@
-"""Per-file work on every core. Decoding, hashing and reading all release the GIL."""
+"""Work on every core, with results in order and only a few of them in memory at once."""
 
 import os
+import signal
+import threading
+import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from typing import TypeVar
+
+import loky
+
+from tpuline.specs.errors import TpulineError
 
 T = TypeVar("T")
 R = TypeVar("R")
 
+# With fewer items than this, starting processes costs more than it saves.
+_WORTH_PROCESSES = 8
+_MOST_THREADS = 32
 
-def ordered_map(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Like `map`, with only a few results in memory at once."""
-    workers = min(32, os.cpu_count() or 1)
-    with ThreadPoolExecutor(workers) as pool:
-        pending: deque[Future[R]] = deque()
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) >= 4 * workers:
-                yield pending.popleft().result()
-        while pending:
+
+def ordered_map(
+    work: Callable[[T], R], items: Iterable[T], threads: int | None = None
+) -> Iterator[R]:
+    """On threads, for work that mostly waits or runs outside the GIL."""
+    threads = threads or min(_MOST_THREADS, loky.cpu_count())
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield from _in_order(pool, work, items, 4 * threads)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def process_map(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    """On processes, which the GIL does not hold back. `work` must be importable.
+
+    loky starts them afresh, so they are safe beside TensorFlow's threads, and unlike the standard
+    library it does not run the user's script again in each.
+    """
+    workers = min(len(items), loky.cpu_count())
+    if len(items) < _WORTH_PROCESSES or workers == 1:
+        yield from ordered_map(work, items)
+        return
+    pool = loky.ProcessPoolExecutor(workers, initializer=_follow, initargs=(os.getpid(),))
+    try:
+        yield from _in_order(pool, work, items, 4 * workers)
+    except BrokenExecutor:
+        raise TpulineError(
+            "A process that was reading images was killed, most likely for lack of memory. Set "
+            "LOKY_MAX_CPU_COUNT to use fewer of them, and run again."
+        ) from None
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _in_order(
+    pool: Executor, work: Callable[[T], R], items: Iterable[T], ahead: int
+) -> Iterator[R]:
+    pending: deque[Future[R]] = deque()
+    for item in items:
+        pending.append(pool.submit(work, item))
+        if len(pending) >= ahead:
             yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+def _follow(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and end when it does, however it ends."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

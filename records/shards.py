@@ -1,107 +1,79 @@
-"""Writes examples as TFRecord shards in the schema of tensorflow/tpu's `imagenet_to_gcs.py`."""
+"""The work done for each shard, in the schema of tensorflow/tpu's `imagenet_to_gcs.py`.
 
-import functools
-import itertools
-import math
+It also runs on Beam's workers, so it takes and gives plain values.
+"""
+
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from typing import NamedTuple
 
-from tpuline.cloud import storage
+from tpuline.cloud import places, storage
 from tpuline.records import images, tfrecord
 from tpuline.records.examples import Example
-from tpuline.records.parallel import ordered_map
+from tpuline.records.pictures import read_all
 from tpuline.specs.errors import TpulineError
-from tpuline.specs.manifests import Inventory, Records, Shard, Split
-from tpuline.specs.progress import Progress, Tick, silent
-
-SHARD_BYTES = 128 << 20
-# Raise it when the same files would give other records, so that old ones are not reused.
-_CONVERSION = 1
-_FIRST_LABEL = 1
+from tpuline.specs.manifests import Shard, Split
 
 
-def records_key(inventory: Inventory, seed: int) -> str:
-    return storage.key_of("records", _CONVERSION, inventory.fingerprint, seed)
+class ShardJob(NamedTuple):
+    folder: str
+    name: str
+    split: Split
+    examples: Sequence[Example]
+    labels: Mapping[str, int]
+    max_side: int | None
 
 
-def find_records(folder: Path) -> Records | None:
-    """The finished records in `folder`, if every shard is still as it was written."""
-    records = storage.find_manifest(folder, Records)
-    if records is None:
-        return None
-    digests = {shard.name: shard.digest for shard in records.shards}
-    return None if storage.first_damaged(folder, digests) else records
+def write_shard(job: ShardJob) -> Shard:
+    digest, size = storage.new_digest(), 0
+    with places.writing(f"{job.folder}/{job.name}") as file:
+        for example, image in zip(job.examples, _images(job), strict=True):
+            record = tfrecord.frame(_encode(example, image, job.labels[example.label]))
+            file.write(record)
+            digest.update(record)
+            size += len(record)
+    return Shard(
+        name=job.name,
+        split=job.split,
+        examples=len(job.examples),
+        size=size,
+        digest=digest.hexdigest(),
+    )
 
 
-def write_records(
-    folder: Path,
-    inventory: Inventory,
-    examples: Sequence[Example],
-    seed: int,
-    progress: Progress = silent,
-) -> Records:
-    labels = {name: label for label, name in enumerate(inventory.classes, _FIRST_LABEL)}
-    # Sorting by a seeded hash is a shuffle that no version of Python or NumPy can change.
-    shuffled = sorted(examples, key=lambda example: storage.key_of(seed, example.identity))
-    shards: list[Shard] = []
-    written = itertools.count(1)
-    with storage.replacing_folder(folder) as partial:
-        for split in inventory.examples:
-            for name, members in _shards(split, [e for e in shuffled if e.split == split]):
-                path, digest = partial / name, storage.new_digest()
-                with storage.replacing(path) as file:
-                    for record in ordered_map(functools.partial(_record, labels), members):
-                        file.write(record)
-                        digest.update(record)
-                        progress(Tick("writing", next(written), len(examples), "images"))
-                shards.append(
-                    Shard(
-                        name=name,
-                        split=split,
-                        examples=len(members),
-                        size=path.stat().st_size,
-                        digest=digest.hexdigest(),
-                    )
-                )
-        records = Records(
-            key=records_key(inventory, seed),
-            classes=inventory.classes,
-            first_label=_FIRST_LABEL,
-            examples=inventory.examples,
-            shards=tuple(shards),
-        )
-        storage.write_manifest(partial, records)
-    return records
+def _encode(example: Example, image: bytes, label: int) -> bytes:
+    return tfrecord.encode_example(
+        {
+            "image/encoded": image,
+            "image/class/label": label,
+            "image/class/synset": example.label.encode(),
+            "image/height": example.height,
+            "image/width": example.width,
+            "image/channels": 3,
+            "image/colorspace": b"RGB",
+            "image/format": b"JPEG",
+            "image/filename": os.fsencode(example.name),
+        }
+    )
 
 
-def _shards(split: Split, examples: list[Example]) -> Iterator[tuple[str, list[Example]]]:
-    """Equal runs of examples, none of them empty."""
-    count = min(len(examples), math.ceil(sum(e.size for e in examples) / SHARD_BYTES))
-    for index in range(count):
-        start, end = index * len(examples) // count, (index + 1) * len(examples) // count
-        yield f"{split}-{index:05d}-of-{count:05d}", examples[start:end]
+def _images(job: ShardJob) -> Iterator[bytes]:
+    sources = [example.converted or example for example in job.examples]
+    contents = read_all([source.place for source in sources])
+    for example, source, content in zip(job.examples, sources, contents, strict=True):
+        if isinstance(content, OSError) or storage.digest_bytes(content) != source.digest:
+            if not example.converted:
+                raise changed(example.path)
+            # The cache was cleared, or is damaged.
+            yield from _images(job._replace(examples=[example._replace(converted=None)]))
+        elif example.converted or example.clean_jpeg:
+            yield content
+        else:
+            yield images.to_jpeg(content, job.max_side)
 
 
-def _record(labels: Mapping[str, int], example: Example) -> bytes:
-    try:
-        content = images.read_file(Path(example.path))
-    except images.UnreadableImageError:
-        content = b""
-    if storage.digest_bytes(content) != example.digest:
-        raise TpulineError(
-            f"{example.path} changed or went away after it was validated. "
-            "Run again once nothing is writing to the data."
-        )
-    features: dict[str, bytes | int] = {
-        "image/encoded": content if example.clean_jpeg else images.to_jpeg(content),
-        "image/class/label": labels[example.label],
-        "image/class/synset": example.label.encode(),
-        "image/height": example.height,
-        "image/width": example.width,
-        "image/channels": 3,
-        "image/colorspace": b"RGB",
-        "image/format": b"JPEG",
-        "image/filename": os.fsencode(os.path.basename(example.path)),
-    }
-    return tfrecord.frame(tfrecord.encode_example(features))
+def changed(path: str) -> TpulineError:
+    return TpulineError(
+        f"{path} changed or went away after it was validated. Run again once nothing is writing to "
+        "the data. If this repeats, delete the `cache` folder in the spec's output."
+    )

@@ -1,161 +1,206 @@
 """Decodes every image of a source and decides which are used, under which class and split."""
 
 import dataclasses
+import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self, get_args
 
 from tpuline.cloud import storage
-from tpuline.records import images, splits
-from tpuline.records.examples import Example, read_examples, write_examples
-from tpuline.records.folders import Candidate, list_source
-from tpuline.records.parallel import ordered_map
-from tpuline.specs.errors import Finding, InvalidInputError, some_of
-from tpuline.specs.fields import nearest
+from tpuline.records import balance, duplicates, images, splits
+from tpuline.records.cache import Cache
+from tpuline.records.examining import examine_files
+from tpuline.records.examples import Example, read_examples, read_shards, write_examples
+from tpuline.records.pictures import Picture
+from tpuline.records.sources.listing import ExistingShard, Listing
+from tpuline.records.sources.reading import list_source
+from tpuline.specs.data import DataSpec
+from tpuline.specs.errors import Finding, InvalidInputError
 from tpuline.specs.manifests import Inventory, Split
-from tpuline.specs.progress import Progress, Tick, silent
-from tpuline.specs.run import DataSpec
+from tpuline.specs.progress import Progress, silent
+
+# Keys of `data` that mean something for some sources only.
+_OCCASIONAL_KEYS = {
+    "images": "label files",
+    "columns": "label files",
+    "first_label": "existing records",
+    "classes": "existing records",
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class Survey:
     inventory: Inventory
     examples: list[Example]
+    shards: Sequence[ExistingShard] = ()
+    """The user's own shards that can be trained on as they are."""
+    own_split: bool = dataclasses.field(default=False, compare=False)
+    """Whether the source says which examples are for validation."""
 
     def save(self, folder: Path) -> None:
-        write_examples(folder, self.examples)
+        write_examples(folder, self.examples, self.shards)
         storage.write_manifest(folder, self.inventory)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(storage.read_manifest(folder, Inventory), read_examples(folder))
+        inventory = storage.read_manifest(folder, Inventory)
+        return cls(inventory, read_examples(folder), tuple(read_shards(folder)))
 
 
-def survey(data: DataSpec, progress: Progress = silent) -> Survey:
-    """Raises `InvalidInputError` when the data cannot train and score a model."""
-    source = Path(data.source).absolute()
-    folder = Path(data.validation).absolute() if isinstance(data.validation, str) else None
-    listing = list_source(source, folder)
-    findings = listing.findings
-    examples: list[Example] = []
-    for done, (example, found) in enumerate(ordered_map(_examine, listing.candidates), 1):
-        findings.extend(found)
-        if example:
-            examples.append(example)
-        progress(Tick("decoding", done, len(listing.candidates), "images"))
+def survey(
+    data: DataSpec, progress: Progress = silent, cache: Cache | None = None, hosts: int = 1
+) -> Survey:
+    """Raises `InvalidInputError` when the data cannot train and score a model.
 
-    share = data.validation if isinstance(data.validation, float) else None
-    if not listing.has("validation"):
-        share = share or splits.DEFAULT_SHARE
-        examples = [_hold_out(example, share) for example in examples]
-    elif share:
-        detail = f"has its own validation split, so data.validation ({share}) is not used"
-        findings.append(_warning("unused_setting", source, detail))
+    The exception is a validation split that holds only leaked copies, which comes back empty.
+    """
+    if cache is None:
+        with Cache(max_side=data.max_side) as fresh:
+            return survey(data, progress, fresh, hosts)
+    listing = list_source(data, cache, progress)
+    groups = splits.find_groups(listing, data.group)
+    pictures, sketches = examine_files([c.file for c in listing.candidates], data, cache, progress)
+    rows = _readable(listing, pictures, data)
+    own_split = listing.has("validation")
+    examples = _place(listing, pictures, groups, rows, data)
+    _check_settings(listing, data, own_split)
 
-    classes = tuple(sorted({example.label for example in examples}))
-    tally = Counter((example.split, example.label) for example in examples)
-    counts: dict[Split, tuple[int, ...]] = {
-        split: tuple(tally[split, name] for name in classes)
-        for split in get_args(Split)
-        if split != "test" or listing.has("test")
-    }
-    unreadable = len(listing.candidates) - len(examples)
-    if problem := _too_many_bad(data, unreadable, len(listing.candidates)) or _unusable(
-        source, classes, counts, own_split=listing.has("validation")
+    source = data.source if "://" in data.source else os.path.abspath(data.source)
+    classes = _classes(listing, examples, source)
+    if problem := balance.unusable(
+        source, classes, _counts(classes, examples), own_split=own_split
     ):
-        raise InvalidInputError(problem, findings)
-    findings.extend(_class_warnings(source, classes, counts))
+        raise InvalidInputError(problem, listing.findings)
+    near = sketches.rows if data.duplicates == "near" else None
+    examples, repeats = duplicates.judge(examples, duplicates.find_copies(examples, near, rows))
+    counts = _counts(classes, examples)
+    shards = _usable_shards(listing, examples, hosts)
     inventory = Inventory(
-        fingerprint=storage.key_of(sorted(example.identity for example in examples)),
+        fingerprint=_fingerprint(examples, shards),
         classes=classes,
         examples={split: sum(by_class) for split, by_class in counts.items()},
         class_counts=counts,
-        findings=tuple(findings),
+        findings=(*listing.findings, *repeats, *balance.class_warnings(source, classes, counts)),
+        first_label=listing.numbering.first_label if listing.numbering else 1,
+        max_side=data.max_side,
+        hosts=hosts,
     )
-    return Survey(inventory, examples)
+    return Survey(inventory, examples, shards, own_split)
 
 
-def _examine(candidate: Candidate) -> tuple[Example | None, list[Finding]]:
-    path = str(candidate.path)
-    try:
-        content = images.read_file(candidate.path)
-        facts = images.inspect(content)
-    except images.UnreadableImageError as error:
-        return None, [Finding(kind="unreadable", action="excluded", path=path, detail=str(error))]
-    example = Example(
-        path=path,
-        label=candidate.label,
-        split=candidate.split,
-        digest=storage.digest_bytes(content),
-        size=len(content),
-        width=facts.width,
-        height=facts.height,
-        clean_jpeg=facts.clean_jpeg,
-    )
-    return example, [
-        Finding(kind=kind, action="repaired", path=path, detail=images.REPAIRS[kind])
-        for kind in facts.repairs
-    ]
-
-
-def _hold_out(example: Example, share: float) -> Example:
-    if example.split == "train" and splits.is_held_out(example.digest, share):
-        return dataclasses.replace(example, split="validation")
-    return example
-
-
-def _too_many_bad(data: DataSpec, unreadable: int, total: int) -> str | None:
-    if unreadable / total <= data.max_bad:
-        return None
-    return (
-        f"data.max_bad: {unreadable:,} of the {total:,} images in {data.source} are unreadable "
-        f"({unreadable / total:.2%}), and the limit is {data.max_bad:.2%}. "
-        "Mend or remove them, or raise data.max_bad to leave them out."
-    )
-
-
-def _unusable(
-    source: Path, classes: Sequence[str], counts: dict[Split, tuple[int, ...]], *, own_split: bool
-) -> str | None:
-    trained = [name for name, count in zip(classes, counts["train"], strict=True) if count]
-    scored = [name for name, count in zip(classes, counts["validation"], strict=True) if count]
-    if len(classes) < 2:
-        return (
-            f"data.source: {source} has {f'one class, {classes[0]}' if classes else 'no class'}, "
-            "and a classifier needs two. Name the folder that directly holds the class folders."
+def _readable(listing: Listing, pictures: Sequence[Picture], data: DataSpec) -> list[int]:
+    """The positions of the candidates that decode. Raises if too many are lost."""
+    rows = []
+    for row, (candidate, picture) in enumerate(zip(listing.candidates, pictures, strict=True)):
+        path = candidate.file.path
+        if picture.problem:
+            listing.exclude(path, "unreadable", picture.problem)
+            continue
+        rows.append(row)
+        for kind in picture.facts.repairs:
+            detail = images.REPAIRS[kind]
+            listing.findings.append(Finding(kind=kind, action="repaired", path=path, detail=detail))
+    bad = sum(finding.action == "excluded" for finding in listing.findings)
+    total = len(rows) + bad
+    if bad and bad / total > data.max_bad:
+        raise InvalidInputError(
+            f"data.max_bad: {bad:,} of the {total:,} images in {data.source} are unreadable, "
+            f"missing or unlabelled ({bad / total:.2%}), and the limit is {data.max_bad:.2%}. "
+            "Mend or remove them, or raise data.max_bad to leave them out.",
+            listing.findings,
         )
-    if len(trained) < 2 or not scored:
-        advice = "Add images." if own_split else "Add images, or change data.validation."
-        return (
-            f"data.source: {source} gives {sum(counts['train']):,} training images in "
-            f"{len(trained)} classes and {sum(counts['validation']):,} validation images. A run "
-            f"needs two classes to train on and an image to score. {advice}"
+    return rows
+
+
+def _place(
+    listing: Listing,
+    pictures: Sequence[Picture],
+    groups: Sequence[str | None],
+    rows: Sequence[int],
+    data: DataSpec,
+) -> list[Example]:
+    share = data.validation if isinstance(data.validation, float) else splits.DEFAULT_SHARE
+    open_splits = (None,) if listing.has("validation") else (None, "train")
+    examples = []
+    for row in rows:
+        (file, label, split, name, _), picture = listing.candidates[row], pictures[row]
+        if split is None or split in open_splits:
+            split = splits.automatic_split(picture.content_key, groups[row], share)
+        width, height, clean, _ = picture.facts
+        examples.append(
+            Example(
+                file.path,
+                label,
+                split,
+                picture.digest,
+                picture.size,
+                width,
+                height,
+                clean,
+                name,
+                picture.content_key,
+                file.place,
+                picture.converted,
+            )
         )
-    if not set(trained) & set(scored):
-        return (
-            f"data.source: the training classes ({some_of(trained)}) and the validation classes "
-            f"({some_of(scored)}) have no name in common. Name the folders alike in both splits."
-        )
-    return None
+    if data.group:
+        placed = [(example.path, example.split) for example in examples]
+        splits.check_groups(listing, placed, [groups[row] for row in rows])
+    return examples
 
 
-def _class_warnings(
-    source: Path, classes: Sequence[str], counts: dict[Split, tuple[int, ...]]
-) -> Iterator[Finding]:
-    trained = [name for name, count in zip(classes, counts["train"], strict=True) if count]
-    for name, in_train, in_validation in zip(
-        classes, counts["train"], counts["validation"], strict=True
-    ):
-        if not in_train:
-            close = nearest(name, trained)
-            hint = f" (is it '{close}' misspelt?)" if close else ""
-            detail = f"the class '{name}' has no training image, so it cannot be learnt{hint}"
-            yield _warning("class_not_trained", source, detail)
-        elif not in_validation:
-            detail = f"the class '{name}' has no validation image, so it is not scored"
-            yield _warning("class_not_scored", source, detail)
+def _check_settings(listing: Listing, data: DataSpec, own_split: bool) -> None:
+    if isinstance(data.validation, float) and own_split and not listing.has(None):
+        detail = f"has its own validation split, so data.validation ({data.validation}) is not used"
+        listing.warn(data.source, "unused_setting", detail)
+    for key in data.model_dump(include=set(_OCCASIONAL_KEYS) - listing.used, exclude_defaults=True):
+        detail = f"data.{key} is for {_OCCASIONAL_KEYS[key]}, so it is not used"
+        listing.warn(data.source, "unused_setting", detail)
 
 
-def _warning(kind: str, path: Path, detail: str) -> Finding:
-    return Finding(kind=kind, action="warned", path=str(path), detail=detail)
+def _classes(listing: Listing, examples: Sequence[Example], source: str) -> tuple[str, ...]:
+    if listing.numbering:
+        return listing.numbering.classes
+    names = {example.label for example in examples}
+    for name in sorted({candidate.label for candidate in listing.candidates} - names):
+        detail = f"no image of '{name}' can be read, so it is not a class"
+        listing.warn(source, "class_lost", detail)
+    return tuple(sorted(names))
+
+
+def _counts(classes: Sequence[str], examples: Sequence[Example]) -> dict[Split, tuple[int, ...]]:
+    tally = Counter((example.split, example.label) for example in examples)
+    has_test = any(split == "test" for split, _ in tally)
+    return {
+        split: tuple(tally[split, name] for name in classes)
+        for split in get_args(Split)
+        if split != "test" or has_test
+    }
+
+
+def _usable_shards(
+    listing: Listing, examples: Sequence[Example], hosts: int
+) -> tuple[ExistingShard, ...]:
+    """The shards in which no record has to change, move or go. The rest are written afresh."""
+    if not listing.shards:
+        return ()
+    intact = Counter((e.place.uri, e.split) for e in examples if e.clean_jpeg)
+    in_split = Counter(shard.split for shard in listing.shards)
+    usable = []
+    for shard in listing.shards:
+        if intact[shard.uri, shard.split] != shard.examples:
+            why = "some of its records are repaired, shrunk, held out or left out"
+        elif in_split[shard.split] < hosts:
+            why = f"{shard.split} has fewer shards than the slice's {hosts} hosts"
+        else:
+            usable.append(shard)
+            continue
+        listing.warn(shard.path, "shard_rewritten", f"not used in place, since {why}")
+    return tuple(usable)
+
+
+def _fingerprint(examples: Sequence[Example], shards: Sequence[ExistingShard]) -> str:
+    identities = "\n".join(sorted(example.identity for example in examples))
+    digest = storage.digest_bytes(identities.encode(errors="surrogatepass"))
+    return storage.key_of(digest, [shard.digest for shard in shards])

@@ -1,9 +1,17 @@
 """The TFRecord framing and the `tf.train.Example` encoding, without TensorFlow's slow import."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from typing import BinaryIO
 
 import google_crc32c
+
+_HEAD_BYTES = 12
+_MOST_BYTES = 2**31
+
+
+class DamagedRecordError(Exception):
+    """Its message is the cause, in words that can follow the record's number."""
 
 
 def frame(record: bytes) -> bytes:
@@ -43,3 +51,77 @@ def _varint(value: int) -> bytes:
 def _masked_crc(content: bytes) -> bytes:
     crc = google_crc32c.value(content)
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+def read_records(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
+    """Each record with its offset. Raises `DamagedRecordError` at a cut or a wrong checksum."""
+    at = 0
+    while head := file.read(_HEAD_BYTES):
+        if not starts_as_record(head):
+            raise DamagedRecordError(
+                "the file ends inside it" if len(head) < _HEAD_BYTES else "its length is damaged"
+            )
+        size = int.from_bytes(head[:8], "little")
+        if size > _MOST_BYTES:
+            raise DamagedRecordError("it is longer than any tf.train.Example")
+        record, checksum = file.read(size), file.read(4)
+        if len(checksum) < 4:
+            raise DamagedRecordError("the file ends inside it")
+        if checksum != _masked_crc(record):
+            raise DamagedRecordError("its checksum is wrong")
+        yield at + _HEAD_BYTES, record
+        at += _HEAD_BYTES + size + 4
+
+
+def starts_as_record(head: bytes) -> bool:
+    return head[8:_HEAD_BYTES] == _masked_crc(head[:8])
+
+
+def decode_example(record: bytes) -> dict[str, list[slice] | list[int]]:
+    """A `tf.train.Example`'s features. Bytes come as slices of `record`; floats are left out."""
+    features: dict[str, list[slice] | list[int]] = {}
+    try:
+        for _, holder in _messages(record, slice(0, len(record))):
+            for _, entry in _messages(record, holder):
+                parts = dict(_messages(record, entry))
+                name = record[parts[1]].decode()
+                features[name] = []
+                for kind, values in _messages(record, parts.get(2, slice(0, 0))):
+                    if kind == 1:
+                        features[name] = [value for _, value in _messages(record, values)]
+                    elif kind == 3:
+                        features[name] = list(_integers(record, values))
+    except (IndexError, KeyError, UnicodeDecodeError):
+        raise DamagedRecordError("it is not a tf.train.Example") from None
+    return features
+
+
+def _messages(record: bytes, span: slice) -> Iterator[tuple[int, slice]]:
+    """The number and the payload of each field. An unpacked integer is its own payload."""
+    at = span.start
+    while at < span.stop:
+        tag, start = _read_varint(record, at)
+        value, at = _read_varint(record, start)
+        if tag & 7 == 2:
+            start, at = at, at + value
+        if tag & 7 not in (0, 2) or at > span.stop:
+            raise IndexError
+        yield tag >> 3, slice(start, at)
+
+
+def _integers(record: bytes, span: slice) -> Iterator[int]:
+    for _, payload in _messages(record, span):
+        at = payload.start
+        while at < payload.stop:
+            value, at = _read_varint(record, at)
+            yield value - 2**64 if value >> 63 else value
+
+
+def _read_varint(record: bytes, at: int) -> tuple[int, int]:
+    value = shift = 0
+    while record[at] > 0x7F:
+        value |= (record[at] & 0x7F) << shift
+        at, shift = at + 1, shift + 7
+        if shift > 63:
+            raise IndexError
+    return value | record[at] << shift, at + 1

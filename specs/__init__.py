@@ -1,8 +1,9 @@
 """The run spec, its presets, and the manifests that steps hand each other."""
 
+from tpuline.specs.data import DataSpec
 from tpuline.specs.errors import InvalidInputError, TpulineError
 from tpuline.specs.loading import load_spec
-from tpuline.specs.run import DataSpec, GateSpec, ModelSpec, RunSpec, TrainSpec
+from tpuline.specs.run import GateSpec, ModelSpec, RunSpec, TrainSpec
 
 __all__ = [
     "DataSpec",

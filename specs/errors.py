@@ -1,5 +1,6 @@
 """Failures that are shown without a traceback, and the findings that explain bad data."""
 
+import errno
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
@@ -35,6 +36,10 @@ class Finding(BaseModel):
         return ("excluded", "warned", "ignored", "repaired").index(self.action)
 
 
+def warning(kind: str, path: str, detail: str) -> Finding:
+    return Finding(kind=kind, action="warned", path=path, detail=detail)
+
+
 class TpulineError(Exception):
     """A failure whose message names the place, the cause and the next step."""
 
@@ -47,12 +52,24 @@ class InvalidInputError(TpulineError):
         self.findings = tuple(findings)
 
 
+def missing_extra(place: str, extra: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"{place}: this needs tpuline's `{extra}` extra. In tpuline's folder, run: "
+        f"pip install '.[{extra}]'"
+    )
+
+
 def explain(error: BaseException) -> str:
     """The cause of any failure, as a user should read it."""
     if isinstance(error, TpulineError):
         return printable(str(error))
     if isinstance(error, OSError) and error.strerror:
         place = f"{error.filename}: " if error.filename else ""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return printable(
+                f"{place}{error.strerror}. Free some space, or set `output` to another disk, and "
+                "run again. What was finished before is whole."
+            )
         return printable(
             f"{place}{error.strerror}. Check the path, its permissions and the free space."
         )

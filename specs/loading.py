@@ -11,6 +11,7 @@ from tpuline.specs.errors import InvalidInputError
 from tpuline.specs.mistakes import describe
 from tpuline.specs.presets import merge
 from tpuline.specs.run import RunSpec, anchor_paths
+from tpuline.specs.text import decode
 from tpuline.specs.yaml_text import KeyPath, YamlError
 
 
@@ -46,7 +47,7 @@ def anchored(spec: RunSpec, base: Path) -> RunSpec:
 
 def _read(path: Path) -> yaml_text.Document:
     try:
-        document = yaml_text.parse(yaml_text.decode(path.read_bytes()))
+        document = yaml_text.parse(decode(path.read_bytes()))
     except IsADirectoryError:
         raise InvalidInputError(
             f"{path}: this is a folder, not a spec. `tpuline init` writes a spec for a data folder."

@@ -29,6 +29,11 @@ class Inventory(Manifest):
     examples: dict[Split, int]
     class_counts: dict[Split, tuple[int, ...]]
     findings: tuple[Finding, ...]
+    first_label: int = 1
+    """The stored label of `classes[0]`. Existing records keep their own."""
+    max_side: int | None = None
+    hosts: int = 1
+    """How many machines will read the shards."""
 
     def summary(self) -> str:
         counts = ", ".join(f"{count:,} {split}" for split, count in self.examples.items())
@@ -41,6 +46,15 @@ class Shard(Part):
     examples: int
     size: int
     digest: str
+    gzip: bool = False
+    in_place: bool = False
+    """It is a link to one of the user's own shards."""
+
+
+class FinishedShard(Manifest):
+    """Lies beside a shard until the whole folder is finished, so that conversion can resume."""
+
+    shard: Shard
 
 
 class Records(Manifest):
@@ -52,10 +66,24 @@ class Records(Manifest):
     """The stored label of `classes[0]`."""
     examples: dict[Split, int]
     shards: tuple[Shard, ...]
+    train_counts: tuple[int, ...] = ()
+    """Training examples by class."""
 
     def summary(self) -> str:
         size = sum(shard.size for shard in self.shards)
-        return f"{len(self.shards):,} shards, {size / 1e6:,.1f} MB"
+        linked = sum(shard.in_place for shard in self.shards)
+        note = f" ({linked:,} used in place)" if linked else ""
+        return f"{len(self.shards):,} shards{note}, {size / 1e6:,.1f} MB"
+
+
+class LoadedTable(Manifest):
+    """Lies in a row of its own, in a Bigtable table that `convert` filled."""
+
+    key: str
+    classes: tuple[str, ...]
+    first_label: int
+    examples: dict[Split, int]
+    finished: bool
 
 
 class LossPoint(Part):
@@ -74,6 +102,8 @@ class TrainedModel(Manifest):
     history: tuple[LossPoint, ...]
     resumed_from: int
     """The step of the checkpoint that training last started from, or 0."""
+    train_counts: tuple[int, ...] = ()
+    """Training examples by class."""
 
 
 class ClassScore(Part):

@@ -8,6 +8,7 @@ from typing import Annotated
 from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator
 
+from tpuline.specs.addresses import bucket_address
 from tpuline.specs.fields import Section, nearest, one_of
 
 _SLICE_SIZES = {
@@ -20,7 +21,7 @@ ACCELERATORS = [f"{chip}-{size}" for chip, sizes in _SLICE_SIZES.items() for siz
 
 
 class CloudSpec(Section):
-    """Where the pipeline runs on Google Cloud. Checked, but a local run does not use it."""
+    """Where the pipeline runs on Google Cloud. A local run only sizes its shards by it."""
 
     project: str | None = None
     """The Google Cloud project's id."""
@@ -36,9 +37,15 @@ class CloudSpec(Section):
     @field_validator("bucket")
     @classmethod
     def _bucket_address(cls, value: str | None) -> str | None:
-        if value is not None and not re.fullmatch(r"gs://[a-z0-9][a-z0-9._-]{2,}(/.*)?", value):
-            raise ValueError(f"'{value}' is not a bucket's address. Write it as gs://my-bucket.")
-        return value
+        return None if value is None else bucket_address(value)
+
+    @property
+    def hosts(self) -> int:
+        """The machines of the slice, each of which reads shards of its own."""
+        chip, _, size = (self.accelerator or "v2-8").partition("-")
+        if int(size) <= 8:
+            return 1
+        return int(size) // (8 if chip in ("v2", "v3") else 4)
 
 
 class ScheduleSpec(Section):

@@ -9,44 +9,20 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from tpuline.specs.architectures import ARCHITECTURES, ResNet
-from tpuline.specs.fields import LocalPath, Section, Seed, Share, conflict, local_path, one_of
+from tpuline.specs.data import NUMBER_LIKE, DataSpec
+from tpuline.specs.fields import LocalPath, Section, Seed, Share, conflict, one_of
 from tpuline.specs.operations import CloudSpec, NotifySpec, ScheduleSpec
 from tpuline.specs.presets import DEFAULT_WEIGHTS, PRESETS, merge
 
 HUB_NAME = re.compile(r"hf://(?P<repo>[\w.-]+/[\w.-]+)(@(?P<revision>[\w./-]+))?")
-_PATH_KEYS = (("", "output"), ("data", "source"), ("data", "validation"), ("model", "weights"))
-_NUMBER_LIKE = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(e[-+]?\d+)?\s*%?", re.IGNORECASE)
-
-
-class DataSpec(Section):
-    """Where the examples are, and how they are split."""
-
-    source: LocalPath
-    """A folder of class folders, or of train, validation and test folders that hold them."""
-    validation: float | str | None = None
-    """The share to hold out, or a folder of class folders. Unset: the source's own, or 0.2."""
-    max_bad: Share = 0.05
-    """The share of images that may be unreadable before the run stops."""
-    seed: Seed = 0
-    """Seeds the order of the records. It never moves an example between splits."""
-
-    @field_validator("validation", mode="before")
-    @classmethod
-    def _share_or_folder(cls, value: object) -> object:
-        if value is None:
-            return None
-        if isinstance(value, str) and not _NUMBER_LIKE.fullmatch(value):
-            return local_path(value)
-        try:
-            share = float(str(value))
-        except ValueError:
-            share = 0.0
-        if not 0 < share < 1:
-            raise ValueError(
-                f"'{value}' is not a share above 0 and below 1. Write a number such as 0.2, or "
-                f"./{value} if you mean a folder."
-            )
-        return share
+_PATH_KEYS = (
+    ("output",),
+    ("data", "source"),
+    ("data", "validation"),
+    ("data", "images"),
+    ("data", "beam", "staging"),
+    ("model", "weights"),
+)
 
 
 class ModelSpec(Section):
@@ -219,17 +195,21 @@ def is_inside(path: str | Path, folder: str | Path) -> bool:
 def anchor_paths(values: Mapping[str, Any], base: Path) -> dict[str, Any]:
     """A spec's raw `values`, with each relative path made to start at `base`."""
     anchored = dict(values)
-    for section, key in _PATH_KEYS:
-        holder = anchored.get(section) if section else anchored
-        value = holder.get(key) if isinstance(holder, Mapping) else None
+    for keys in _PATH_KEYS:
+        value: Any = anchored
+        for key in keys:
+            value = value.get(key) if isinstance(value, Mapping) else None
         if not isinstance(value, str) or not value.strip() or "://" in value or "\0" in value:
             continue
-        if key == "validation" and _NUMBER_LIKE.fullmatch(value):
+        if key == "validation" and NUMBER_LIKE.fullmatch(value):
             continue
         if key == "weights" and value.casefold() == "none":
             continue
         path = base / os.path.expanduser(value)
-        # A link to a weights file keeps its own name and folder: its config.json lies beside it.
-        change = {key: os.path.abspath(path) if key == "weights" else os.path.realpath(path)}
-        anchored = merge(anchored, {section: change} if section else change)
+        # A link to a file keeps its own name and folder: its images or config.json lie beside it.
+        keeps_link = key == "weights" or os.path.isfile(path)
+        change: Any = os.path.abspath(path) if keeps_link else os.path.realpath(path)
+        for key in reversed(keys):
+            change = {key: change}
+        anchored = merge(anchored, change)
     return anchored

@@ -3,7 +3,6 @@
 The spec's own types decide what a scalar means, so `007` stays a name and `1e-3` is a number.
 """
 
-import codecs
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -70,16 +69,6 @@ class Document:
                 own[key] = value
                 self.lines[(*path, key)] = line
         return inherited | own
-
-
-def decode(raw: bytes) -> str:
-    """The text of a file as editors save it: UTF-8, UTF-16 with its mark, or Windows-1252."""
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", "replace")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", "replace")
 
 
 def parse(text: str) -> Document:

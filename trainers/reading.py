@@ -17,7 +17,7 @@ _EPOCHS_APART = 1_000_003
 
 def in_order(folder: Path, records: Records, split: Split) -> tf.data.Dataset:
     """Every example of the split, once."""
-    return _untuned(tf.data.TFRecordDataset(_paths(folder, records, split)))
+    return _untuned(_shards(folder, records, split).flat_map(tf.data.TFRecordDataset))
 
 
 def for_training(folder: Path, records: Records, seed: int, start: int) -> tf.data.Dataset:
@@ -26,7 +26,7 @@ def for_training(folder: Path, records: Records, seed: int, start: int) -> tf.da
     The seed and the position alone decide each element, so a resumed run sees what an unbroken
     one would have seen.
     """
-    paths = _paths(folder, records, "train")
+    shards = _shards(folder, records, "train")
     examples = records.examples["train"]
     size = sum(shard.size for shard in records.shards if shard.split == "train")
     buffer = max(1, min(_SHUFFLE_EXAMPLES, examples * _SHUFFLE_BYTES // size))
@@ -37,8 +37,7 @@ def for_training(folder: Path, records: Records, seed: int, start: int) -> tf.da
     def epoch(number: tf.Tensor) -> tf.data.Dataset:
         epoch_seed = seed * _EPOCHS_APART + number
         return (
-            tf.data.Dataset.from_tensor_slices(paths)
-            .shuffle(len(paths), epoch_seed, reshuffle_each_iteration=False)
+            shards.shuffle(len(shards), epoch_seed, reshuffle_each_iteration=False)
             .interleave(tf.data.TFRecordDataset, cycle_length=_OPEN_SHARDS)
             .shuffle(buffer, epoch_seed, reshuffle_each_iteration=False)
         )
@@ -55,5 +54,9 @@ def _untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
     return dataset.with_options(options)
 
 
-def _paths(folder: Path, records: Records, split: Split) -> list[str]:
-    return [str(folder / shard.name) for shard in records.shards if shard.split == split]
+def _shards(folder: Path, records: Records, split: Split) -> tf.data.Dataset:
+    """The path and the compression of each, as `TFRecordDataset` takes them."""
+    shards = [shard for shard in records.shards if shard.split == split]
+    paths = tf.constant([str(folder / shard.name) for shard in shards], tf.string)
+    compressions = tf.constant(["GZIP" if shard.gzip else "" for shard in shards], tf.string)
+    return tf.data.Dataset.from_tensor_slices((paths, compressions))

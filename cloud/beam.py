@@ -1,0 +1,84 @@
+"""Runs a function over many items as an Apache Beam job. It needs the `beam` extra.
+
+Items and results pass through files in the staging folder, because Dataflow caps the size of a
+job's graph and a job returns nothing.
+"""
+
+import pickle
+import shutil
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tpuline.cloud import gcs, places
+from tpuline.specs.addresses import in_bucket
+from tpuline.specs.data import BeamSpec
+from tpuline.specs.errors import TpulineError, explain, missing_extra
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def beam_map(
+    spec: BeamSpec, staging: str, work: Callable[[T], R], items: Sequence[T]
+) -> Iterator[R]:
+    """Like `map`. `work` must be importable on the workers, and safe to repeat."""
+    try:
+        import apache_beam as beam
+    except ImportError:
+        raise missing_extra("data.beam", "beam") from None
+    options = pipeline_options(spec, staging)
+    job = f"{staging}/job-{uuid.uuid4().hex}"
+    try:
+        for index, item in enumerate(items):
+            _put(f"{job}/item-{index}", (work, item))
+        try:
+            with beam.Pipeline(options=options) as pipeline:
+                indices = pipeline | beam.Create(range(len(items)), reshuffle=True)
+                _ = indices | "Work" >> beam.Map(_run, job)
+        except Exception as error:  # Each runner has kinds of its own.
+            raise TpulineError(
+                f"data.beam: the job failed ({explain(error)}). Check data.beam.options and the "
+                "job's log, and run again."
+            ) from error
+        for index in range(len(items)):
+            result = _get(f"{job}/result-{index}")
+            if isinstance(result, TpulineError):
+                raise result
+            yield result
+    finally:
+        remove(job)
+
+
+def pipeline_options(spec: BeamSpec, staging: str) -> Any:
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    # The user's flags come last, and so win.
+    flags = [f"--runner={spec.runner}", f"--temp_location={staging}/temp", *spec.options]
+    return PipelineOptions(flags)
+
+
+def remove(folder: str) -> None:
+    if in_bucket(folder):
+        gcs.delete_folder(folder)
+    else:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _run(index: int, job: str) -> None:
+    work, item = _get(f"{job}/item-{index}")
+    try:
+        result = work(item)
+    except TpulineError as error:  # Beam would try it again, and bury its message.
+        result = error
+    _put(f"{job}/result-{index}", result)
+
+
+def _put(uri: str, value: object) -> None:
+    with places.writing(uri) as file:
+        pickle.dump(value, file)
+
+
+def _get(uri: str) -> Any:
+    return pickle.loads(gcs.read(uri) if in_bucket(uri) else Path(uri).read_bytes())

@@ -1,0 +1,141 @@
+"""Cloud Storage, through google-cloud-storage. It is imported on first use, since that is slow."""
+
+import errno
+import functools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from tpuline.specs.errors import InvalidInputError, TpulineError
+
+# Requests at once in each process. The client keeps ten connections open.
+CONNECTIONS = 10
+RETRY_SECONDS = 120.0
+_FIRST_WAIT_SECONDS = 0.1
+SIGN_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
+
+
+class Object(NamedTuple):
+    name: str
+    size: int
+    stamp: str
+    """Changes whenever the object is written."""
+
+
+def list_folder(uri: str) -> tuple[list[str], list[Object]]:
+    """The names of the folders directly in `uri`, and its objects."""
+    bucket, name = _split(uri)
+    prefix = f"{name}/" if name else ""
+    with _explained(uri):
+        pages = _client().list_blobs(bucket, prefix=prefix, delimiter="/", retry=_retry())
+        # The console makes an empty object for each folder, named as the folder.
+        objects = [_object(blob, blob.name[len(prefix) :]) for blob in pages if blob.name != prefix]
+        return sorted(folder[len(prefix) : -1] for folder in pages.prefixes), objects
+
+
+def find(uri: str) -> Object | None:
+    bucket, name = _split(uri)
+    if not name:
+        return None
+    with _explained(uri):
+        blob = _client().bucket(bucket).get_blob(name, retry=_retry())
+    return _object(blob, name.rpartition("/")[2]) if blob else None
+
+
+def read(uri: str, start: int = 0, size: int | None = None) -> bytes:
+    """The whole object, checked against its checksum, or `size` bytes of it.
+
+    An object that is gone raises `FileNotFoundError`, as a file would.
+    """
+    part = {} if size is None else {"start": start, "end": start + size - 1, "checksum": None}
+    from google.api_core.exceptions import NotFound
+
+    with _explained(uri):
+        try:
+            content: bytes = _retry()(_blob(uri).download_as_bytes)(retry=None, **part)
+        except NotFound:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), uri) from None
+    return content
+
+
+def download(uri: str, file: BinaryIO) -> None:
+    with _explained(uri):
+        _blob(uri).download_to_file(file, retry=_retry())
+
+
+def upload(path: Path, uri: str) -> None:
+    with _explained(uri):
+        _blob(uri).upload_from_filename(str(path), retry=_retry())
+
+
+def delete_folder(uri: str) -> None:
+    bucket, name = _split(uri)
+    with _explained(uri):
+        for blob in list(_client().list_blobs(bucket, prefix=f"{name}/", retry=_retry())):
+            blob.delete(retry=_retry())
+
+
+def _object(blob: Any, name: str) -> Object:
+    return Object(name, blob.size, f"{blob.generation}:{blob.size}:{blob.crc32c}:{blob.md5_hash}")
+
+
+def _split(uri: str) -> tuple[str, str]:
+    bucket, _, name = uri.removeprefix("gs://").partition("/")
+    return bucket, name
+
+
+def _blob(uri: str) -> Any:
+    bucket, name = _split(uri)
+    return _client().bucket(bucket).blob(name)
+
+
+def _client() -> Any:
+    return _connect(os.environ.get("STORAGE_EMULATOR_HOST"))
+
+
+@functools.cache
+def _connect(emulator: str | None) -> Any:
+    from google.cloud import storage
+
+    return storage.Client(project=None)
+
+
+def _retry() -> Any:
+    """The library's own policy, which also asks again for bytes that arrived damaged."""
+    from google.cloud.storage import exceptions, retry
+
+    default = retry.DEFAULT_RETRY
+    return (
+        default.with_predicate(
+            lambda error: isinstance(error, exceptions.DataCorruption) or default._predicate(error)
+        )
+        .with_delay(initial=_FIRST_WAIT_SECONDS)
+        .with_timeout(RETRY_SECONDS)
+    )
+
+
+@contextmanager
+def _explained(uri: str) -> Iterator[None]:
+    from google.api_core import exceptions
+    from google.auth.exceptions import GoogleAuthError
+    from google.cloud.storage.exceptions import DataCorruption
+    from requests import RequestException
+
+    try:
+        yield
+    except exceptions.NotFound:
+        raise InvalidInputError(f"{uri} does not exist. Check the bucket and the path.") from None
+    except (exceptions.Forbidden, exceptions.Unauthorized):
+        raise InvalidInputError(
+            f"{uri}: access is denied. Give this account Storage Object Viewer on the bucket, or "
+            f"Storage Object User if it is written to. To change account: {SIGN_IN}"
+        ) from None
+    except GoogleAuthError as error:
+        raise InvalidInputError(f"{uri}: cannot sign in ({error}). {SIGN_IN}") from None
+    except (exceptions.GoogleAPIError, DataCorruption, RequestException) as error:
+        cause = error.cause if isinstance(error, exceptions.RetryError) else error
+        raise TpulineError(
+            f"{uri}: Cloud Storage keeps failing ({cause}). Check the connection, and run again."
+        ) from None

@@ -1,0 +1,127 @@
+"""Bytes wherever they lie: a file, a stretch of one or a zip's member, locally or in a bucket."""
+
+import functools
+import gzip
+import os
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from lzma import LZMAError
+from pathlib import Path
+from typing import BinaryIO, Literal, NamedTuple, Self
+
+from tpuline.cloud import gcs, storage
+from tpuline.specs.addresses import in_bucket
+
+# What the standard library raises on a damaged or unsupported compressed stream.
+DECOMPRESSION_ERRORS = (
+    EOFError,
+    LZMAError,
+    NotImplementedError,
+    gzip.BadGzipFile,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+_BUFFER_BYTES = 1 << 20
+
+
+class Place(NamedTuple):
+    uri: str
+    size: int
+    kind: Literal["whole", "slice", "gzip slice", "zip member"] = "whole"
+    start: int = 0
+    """The offset of a slice, or the position of a member in its zip."""
+
+
+class Reader:
+    """Reads places one after another. Slices of a gzip file are cheap only in their order."""
+
+    def __init__(self) -> None:
+        self._gzip: gzip.GzipFile | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        if self._gzip:
+            self._gzip.close()
+
+    def read(self, place: Place) -> bytes:
+        """Raises `OSError` when this place is at fault, and `TpulineError` when the cloud is."""
+        if in_bucket(place.uri):
+            return gcs.read(place.uri, place.start, None if place.kind == "whole" else place.size)
+        try:
+            if place.kind == "zip member":
+                with open_member(place) as member:
+                    return member.read(place.size)
+            if place.kind == "gzip slice":
+                return self._from_gzip(place)
+        except DECOMPRESSION_ERRORS as error:
+            raise OSError(0, f"{error}, in {place.uri}") from None
+        with open(place.uri, "rb", buffering=0) as file:
+            if place.kind == "whole":
+                return file.readall()
+            return os.pread(file.fileno(), place.size, place.start)
+
+    def _from_gzip(self, place: Place) -> bytes:
+        if self._gzip is None or self._gzip.name != place.uri:
+            self.__exit__()
+            self._gzip = gzip.GzipFile(place.uri)
+        self._gzip.seek(place.start)
+        return self._gzip.read(place.size)
+
+
+def read(place: Place) -> bytes:
+    with Reader() as reader:
+        return reader.read(place)
+
+
+def head(place: Place, size: int) -> bytes:
+    kind = "slice" if place.kind == "whole" else place.kind
+    return read(Place(place.uri, min(size, place.size), kind, place.start))
+
+
+def copy(place: Place, file: BinaryIO) -> None:
+    """Write a file or an archive's member, of any size, into `file`."""
+    if in_bucket(place.uri):
+        gcs.download(place.uri, file)
+        return
+    is_member = place.kind == "zip member"
+    with open_member(place) if is_member else open(place.uri, "rb") as source:
+        source.seek(0 if is_member else place.start)
+        for done in range(0, place.size, _BUFFER_BYTES):
+            file.write(source.read(min(_BUFFER_BYTES, place.size - done)))
+
+
+def open_zip(path: str) -> zipfile.ZipFile:
+    """Kept open, since a zip's directory is long and each member needs it."""
+    status = os.stat(path)
+    return _open_zip(path, status.st_ino, status.st_size, status.st_ctime_ns)
+
+
+@functools.lru_cache(maxsize=4)
+def _open_zip(path: str, *version: int) -> zipfile.ZipFile:
+    return zipfile.ZipFile(path)
+
+
+def open_member(place: Place) -> BinaryIO:
+    archive = open_zip(place.uri)
+    if place.start >= len(archive.infolist()):
+        raise zipfile.BadZipFile("the member is gone")
+    return archive.open(archive.infolist()[place.start])  # type: ignore[return-value]
+
+
+@contextmanager
+def writing(uri: str) -> Iterator[BinaryIO]:
+    """A file that appears at `uri` whole, or not at all."""
+    if not in_bucket(uri):
+        with storage.replacing(Path(uri)) as file:
+            yield file
+        return
+    with tempfile.TemporaryDirectory(prefix="tpuline-") as scratch:
+        path = Path(scratch, "upload")
+        with path.open("wb") as file:
+            yield file
+        gcs.upload(path, uri)

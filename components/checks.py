@@ -1,0 +1,98 @@
+"""The validate step's checks. They are apart from its component, since KFP is slow to import."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+
+from tpuline.cloud import storage
+from tpuline.cloud.registry import Registry
+from tpuline.cloud.workspace import TRAINING_FILE, Workspace
+from tpuline.records import balance
+from tpuline.records.cache import Cache
+from tpuline.records.survey import Survey, survey
+from tpuline.specs.errors import Finding, InvalidInputError, TpulineError, warning
+from tpuline.specs.manifests import Inventory, TrainedModel
+from tpuline.specs.progress import Progress, silent
+from tpuline.specs.recipe import derive_recipe
+from tpuline.specs.run import HUB_NAME, RunSpec
+from tpuline.trainers.backbones.timm import find_pretrained
+
+_FEW_FOR_SCRATCH = 10_000
+_PHOTO_SIZE = 96
+_ALL_LEAKED = (
+    "every validation image is a copy of a training image, so nothing is left to score. Hold out "
+    "other images; or, if they only look alike, set data.duplicates to exact"
+)
+
+
+def validate(spec: RunSpec, progress: Progress = silent, *, remember: bool = False) -> Survey:
+    """Decode every image and check local weights.
+
+    It writes nothing unless it is to `remember` what it decoded, in the output's cache.
+    """
+    found = check_for_conversion(spec, progress, remember=remember)
+    if not found.inventory.examples["validation"]:
+        findings = [f for f in found.inventory.findings if f.kind != "nothing_to_score"]
+        raise InvalidInputError(f"data.source: in {spec.data.source}, {_ALL_LEAKED}.", findings)
+    return found
+
+
+def check_for_conversion(spec: RunSpec, progress: Progress, *, remember: bool) -> Survey:
+    """As `validate`, but records are worth having even when none of them can be scored."""
+    if not HUB_NAME.fullmatch(spec.model.weights or ""):
+        find_pretrained(spec.model)
+    workspace = Workspace(Path(spec.output))
+    with Cache(workspace.cache, spec.data.max_side, writable=remember) as cache:
+        found = survey(spec.data, progress, cache, spec.cloud.hosts if spec.cloud else 1)
+    inventory = found.inventory
+    findings = (*inventory.findings, *_drift(spec, inventory), *_advice(spec, inventory))
+    return dataclasses.replace(found, inventory=inventory.model_copy(update={"findings": findings}))
+
+
+def _drift(spec: RunSpec, inventory: Inventory) -> Iterator[Finding]:
+    registry = Registry(spec.output)
+    try:
+        champion = registry.champion()
+        if champion is None:
+            return
+        trained = storage.find_manifest(
+            registry.folder(champion.number), TrainedModel, TRAINING_FILE
+        )
+        if trained and trained.train_counts:
+            classes, counts = trained.classes, trained.train_counts
+        else:  # An export without counts: its run may still have them.
+            run = Workspace(Path(spec.output)).run(champion.run_id)
+            earlier = storage.read_manifest(run.inventory, Inventory)
+            classes, counts = earlier.classes, earlier.class_counts["train"]
+    except TpulineError:
+        return  # Damage to the champion is the gate's to report.
+    before = dict(zip(classes, counts, strict=True))
+    now = dict(zip(inventory.classes, inventory.class_counts["train"], strict=True))
+    yield from balance.drift(spec.data.source, before, now, champion.number)
+
+
+def _advice(spec: RunSpec, inventory: Inventory) -> Iterator[Finding]:
+    examples = inventory.examples["train"]
+    recipe = derive_recipe(spec.model, spec.train, examples)
+    warnings = {}
+    if not inventory.examples["validation"]:
+        warnings["nothing_to_score"] = f"`run` will refuse this data: {_ALL_LEAKED}"
+    if not spec.model.weights and examples < _FEW_FOR_SCRATCH and recipe.image_size >= _PHOTO_SIZE:
+        warnings["no_pretraining"] = (
+            f"{examples:,} images are few to train {spec.model.name} from random weights; "
+            "a ResNet with model.weights usually scores far higher"
+        )
+    if recipe.batch_size > examples:
+        warnings["large_batch"] = (
+            f"train.batch_size ({recipe.batch_size:,}) is more than the {examples:,} training "
+            "images, so each batch repeats some"
+        )
+    if recipe.batch_size == 1 and not recipe.frozen_backbone:
+        warnings["small_batch"] = "batch norms learn poorly with a train.batch_size of 1"
+    if spec.data.max_side and spec.data.max_side < recipe.image_size:
+        warnings["small_max_side"] = (
+            f"data.max_side ({spec.data.max_side:,}) is below the {recipe.image_size:,} pixels "
+            "that the network sees, so it trains on blurred images and serves sharp ones"
+        )
+    for kind, detail in warnings.items():
+        yield warning(kind, spec.data.source, detail)

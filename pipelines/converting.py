@@ -1,0 +1,44 @@
+"""Validation and conversion on their own, without the pipeline around them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tpuline.cloud import bigtable
+from tpuline.cloud.storage import Stored
+from tpuline.cloud.workspace import Workspace
+from tpuline.components.checks import check_for_conversion
+from tpuline.records.conversion import convert
+from tpuline.records.table_loading import load_table
+from tpuline.specs.addresses import TableAddress
+from tpuline.specs.errors import InvalidInputError
+from tpuline.specs.manifests import Inventory, Records
+from tpuline.specs.progress import Progress, silent
+from tpuline.specs.run import RunSpec
+
+
+@dataclass(frozen=True)
+class Conversion:
+    inventory: Inventory
+    records: Stored[Records]
+    table: str | None
+    filled: bool
+    """False if the table had the records already."""
+
+
+def convert_spec(
+    spec: RunSpec, table: str | None = None, progress: Progress = silent
+) -> Conversion:
+    """With a `table`'s address, the records are copied into Bigtable as well."""
+    try:
+        address = None if table is None else TableAddress.parse(table)
+    except ValueError as error:
+        raise InvalidInputError(f"--bigtable: {error}") from None
+    if address:
+        bigtable.require_client(address)
+    with Workspace(Path(spec.output)).exclusive():
+        found = check_for_conversion(spec, progress, remember=True)
+        stored = convert(found, spec.data, spec.output, progress)
+        filled = bool(address and load_table(stored.folder, stored.manifest, address, progress))
+    findings = (*found.inventory.findings, *stored.findings)
+    inventory = found.inventory.model_copy(update={"findings": findings})
+    return Conversion(inventory, stored, table, filled)

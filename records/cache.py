@@ -1,0 +1,199 @@
+"""What earlier runs learnt about files, so that unchanged ones are not read or decoded again.
+
+Nothing here is the only copy of anything. A cache that is damaged is started afresh.
+"""
+
+import atexit
+import errno
+import functools
+import os
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+from tpuline.cloud import places, storage
+from tpuline.cloud.places import DECOMPRESSION_ERRORS, Place
+from tpuline.records.images import ImageFacts
+from tpuline.records.pictures import CONVERSION, Converted, Picture
+from tpuline.specs.addresses import in_bucket
+from tpuline.specs.errors import InvalidInputError, TpulineError
+
+_FORMAT_VERSION = 1
+_SCHEMA = """
+PRAGMA synchronous = OFF;
+CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, stamp TEXT, digest TEXT) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS shards (path BLOB PRIMARY KEY, stamp TEXT, contents TEXT);
+CREATE TABLE IF NOT EXISTS pictures (
+    digest TEXT PRIMARY KEY, size, problem, content_key, width, height, clean, repairs,
+    pack, pack_size, pack_start, pack_digest, sketch
+);
+"""
+
+
+class Cache:
+    def __init__(
+        self, folder: Path | None = None, max_side: int | None = None, *, writable: bool = False
+    ) -> None:
+        """Unless `writable`, it uses what is in `folder` and adds nothing to it."""
+        self._folder = folder.absolute() if folder else scratch_folder()
+        self._writable = writable
+        self._home = self._folder / f"v{_FORMAT_VERSION}-{storage.key_of(CONVERSION, max_side)}"
+        self._file = self._home / "images.sqlite"
+        self.converted = str(self._home / "converted") if writable else None
+        self._database = self._open()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._database.close()
+
+    def by_stamp(self, path: str, stamp: str) -> Picture | None:
+        query = "SELECT pictures.* FROM files JOIN pictures USING (digest) WHERE path=? AND stamp=?"
+        rows = self._ask(query, os.fsencode(path), stamp) if stamp else None
+        return self._picture(*rows[0]) if rows else None
+
+    def by_digest(self, digest: str) -> Picture | None:
+        rows = self._ask("SELECT * FROM pictures WHERE digest=?", digest)
+        return self._picture(*rows[0]) if rows else None
+
+    def sizes(self) -> set[int]:
+        return {size for (size,) in self._ask("SELECT size FROM pictures")}
+
+    def remember(self, found: Iterable[tuple[str, str, Picture]]) -> None:
+        """Each file's path and stamp, with its picture."""
+        if not self._writable:
+            return
+        known = [one for one in found if one[2].digest]
+        stamps = [(os.fsencode(path), stamp, p.digest) for path, stamp, p in known if stamp]
+        with self._writing() as database:
+            database.executemany(
+                f"INSERT OR IGNORE INTO pictures VALUES ({','.join('?' * 13)})",
+                (_row(picture) for _, _, picture in known),
+            )
+            database.executemany("REPLACE INTO files VALUES (?,?,?)", stamps)
+
+    def shard_index(self, path: str, stamp: str) -> str | None:
+        query = "SELECT contents FROM shards WHERE path=? AND stamp=?"
+        rows = self._ask(query, os.fsencode(path), stamp)
+        return rows[0][0] if rows else None
+
+    def remember_shard(self, path: str, stamp: str, index: str) -> None:
+        if stamp and self._writable:
+            with self._writing() as database:
+                row = os.fsencode(path), stamp, index
+                database.execute("REPLACE INTO shards VALUES (?,?,?)", row)
+
+    def local_path(self, path: str, place: Place, stamp: str) -> str:
+        """A file on this machine with the bytes of `place`: that file itself, if it is one."""
+        if place.kind == "whole" and not in_bucket(place.uri):
+            return place.uri
+        try:
+            return self.copy(path, stamp, functools.partial(places.copy, place))
+        except DECOMPRESSION_ERRORS as error:
+            raise InvalidInputError(
+                f"{path}: cannot be unpacked ({error}). Download or pack the archive again."
+            ) from None
+
+    def copy(self, name: str, stamp: str, write: Callable[[BinaryIO], None]) -> str:
+        """The file that `write` fills, or filled for this `stamp`. It replaces older versions."""
+        key = storage.key_of(name)
+        relative = Path("copies", key, storage.key_of(stamp))
+        target = (self._folder if self._writable else scratch_folder()) / relative
+        for path in (self._folder / relative, target):
+            if stamp and path.is_file():
+                return str(path)
+        shutil.rmtree(target.parent, ignore_errors=True)
+        with storage.replacing(target) as file:
+            write(file)
+        return str(target)
+
+    def _open(self, again: bool = True) -> sqlite3.Connection:
+        if self._writable:
+            self._home.mkdir(parents=True, exist_ok=True)
+        database = None
+        try:
+            mode = "rwc" if self._writable else "ro"
+            database = sqlite3.connect(f"{self._file.as_uri()}?mode={mode}", uri=True, timeout=60)
+            database.executescript(_SCHEMA)
+            return database
+        except sqlite3.Error as error:
+            if database:
+                database.close()
+            if not self._writable:
+                return _empty()
+            if not (again and _is_damage(error)):
+                raise self._failure(error) from None
+            self._file.unlink()
+            return self._open(again=False)
+
+    def _ask(self, query: str, *values: object) -> list[Any]:
+        try:
+            return self._database.execute(query, values).fetchall()
+        except sqlite3.Error:
+            self._start_afresh()
+            return []
+
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._database:
+                yield self._database
+        except sqlite3.Error as error:
+            if not _is_damage(error):
+                raise self._failure(error) from None
+            self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._database.close()
+        if self._writable:
+            self._file.unlink(missing_ok=True)
+        self._database = self._open() if self._writable else _empty()
+
+    def _failure(self, error: sqlite3.Error) -> Exception:
+        if error.sqlite_errorcode == sqlite3.SQLITE_FULL:
+            return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._file))
+        return TpulineError(
+            f"{self._file}: cannot be written ({error}). Check the free space and the folder's "
+            "permissions, and run again."
+        )
+
+    def _picture(self, *row: Any) -> Picture:
+        digest, size, problem, key, width, height, clean, repairs, pack, *stored, sketch = row
+        converted = None
+        if pack:  # By its name alone if it lies here, so that the output folder can move.
+            uri = pack if "/" in pack else f"{self._home}/converted/{pack}"
+            converted = Converted(Place(uri, stored[0], "slice", stored[1]), stored[2])
+        facts = ImageFacts(width, height, bool(clean), tuple(repairs.split()))
+        return Picture(digest, size, problem, key, facts, converted, sketch)
+
+
+def _row(picture: Picture) -> tuple[object, ...]:
+    width, height, clean, repairs = picture.facts
+    pack: tuple[object, ...] = (None,) * 4
+    if picture.converted:
+        (uri, size, _, start), digest = picture.converted
+        pack = uri if in_bucket(uri) else os.path.basename(uri), size, start, digest
+    return *picture[:4], width, height, clean, " ".join(repairs), *pack, picture.sketch
+
+
+def _empty() -> sqlite3.Connection:
+    database = sqlite3.connect(":memory:")
+    database.executescript(_SCHEMA)
+    return database
+
+
+def _is_damage(error: sqlite3.Error) -> bool:
+    return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+@functools.cache
+def scratch_folder() -> Path:
+    """Lasts as long as the process, since a survey points into it until it is converted."""
+    folder = tempfile.mkdtemp(prefix="tpuline-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)

@@ -1,0 +1,164 @@
+"""A zip or a tar as a folder.
+
+No member is ever written under its own name, so none can land outside. Members are read where they
+lie; a compressed tar is first unpacked, as one plain tar, since it can only be read in order.
+"""
+
+import bz2
+import gzip
+import lzma
+import posixpath
+import stat
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+from tpuline.cloud import places
+from tpuline.cloud.places import DECOMPRESSION_ERRORS, Place
+from tpuline.records.cache import Cache
+from tpuline.records.sources.listing import Listing
+from tpuline.records.sources.tree import BROKEN_LINK, File, Folder
+from tpuline.specs.errors import InvalidInputError
+
+ENDINGS = (".zip", ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
+# Photos hardly compress. The allowance is for small sets of flat bitmaps, which do.
+MAX_RATIO = 100
+ALLOWANCE_BYTES = 256 << 20
+_OPENERS: dict[bytes, Callable[[str], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_ZIP = (b"PK\x03\x04", b"PK\x05\x06")
+_UTF8_FLAG, _ENCRYPTED_FLAG = 0x800, 0x1
+
+
+class _Member(NamedTuple):
+    name: str
+    place: Place
+    link: str | None = None
+    """The name of the member that it stands for."""
+    problem: str = ""
+
+
+def is_archive(file: File) -> bool:
+    return file.path.lower().endswith(ENDINGS) or file.head().startswith(_ZIP)
+
+
+def open_archive(file: File, cache: Cache, listing: Listing) -> Folder:
+    path = cache.local_path(file.path, file.place, file.stamp)
+    limit = ALLOWANCE_BYTES + MAX_RATIO * file.place.size
+    head = file.head()
+    try:
+        if head.startswith(_ZIP):
+            members = list(_zip_members(path))
+        else:
+            for magic, opener in _OPENERS.items():
+                if head.startswith(magic):
+                    path = _unpack(file, opener(path), limit, cache)
+            members = list(_tar_members(path))
+    except (*DECOMPRESSION_ERRORS, tarfile.TarError, UnicodeDecodeError) as error:
+        raise _damaged(file, error) from None
+    if sum(member.place.size for member in members) > limit:
+        raise _too_large(file, limit)
+    return _tree(file, members, listing)
+
+
+def _unpack(file: File, stream: BinaryIO, limit: int, cache: Cache) -> str:
+    def write(copy: BinaryIO) -> None:
+        while True:
+            try:
+                block = stream.read(1 << 20)
+            except OSError as error:  # The bz2 module has no error of its own.
+                raise _damaged(file, error) from None
+            if not block:
+                return
+            if copy.tell() + len(block) > limit:
+                raise _too_large(file, limit)
+            copy.write(block)
+
+    with stream:
+        return cache.copy(f"{file.path} unpacked", file.stamp, write)
+
+
+def _zip_members(path: str) -> Iterator[_Member]:
+    for index, info in enumerate(places.open_zip(path).infolist()):
+        name = _zip_name(info).replace("\\", "/")
+        if name.endswith("/"):
+            continue
+        if info.flag_bits & _ENCRYPTED_FLAG:
+            raise NotImplementedError("it needs a password")
+        place = Place(path, info.file_size, "zip member", index)
+        if stat.S_ISLNK(info.external_attr >> 16) and info.file_size < 4096:
+            with places.open_member(place) as member:
+                target = member.read().decode(errors="replace")
+            yield _Member(name, place, posixpath.join(posixpath.dirname(name), target))
+        else:
+            yield _Member(name, place)
+
+
+def _zip_name(info: zipfile.ZipInfo) -> str:
+    """macOS and Linux write UTF-8 names without saying so."""
+    try:
+        flagged = info.flag_bits & _UTF8_FLAG
+        return info.filename if flagged else info.filename.encode("cp437").decode()
+    except UnicodeError:
+        return info.filename
+
+
+def _tar_members(path: str) -> Iterator[_Member]:
+    with open(path, "rb") as file, tarfile.open(fileobj=file, mode="r:") as archive:
+        for info in archive:
+            place = Place(path, info.size, "slice", info.offset_data)
+            if info.islnk():
+                yield _Member(info.name, place, info.linkname)
+            elif info.issym():
+                target = posixpath.join(posixpath.dirname(info.name), info.linkname)
+                yield _Member(info.name, place, target)
+            elif not info.isdir():
+                regular = info.isfile() and not info.issparse()
+                yield _Member(info.name, place, None, "" if regular else "not a regular file")
+        # tarfile takes a cut or a damaged header for the end.
+        file.seek(archive.offset)
+        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+            raise EOFError("it ends too early")
+
+
+def _tree(archive: File, members: list[_Member], listing: Listing) -> Folder:
+    by_name: dict[str, _Member] = {}
+    for member in members:
+        name, path = posixpath.normpath(member.name), f"{archive.path}/{member.name}"
+        if name.startswith("/") or ".." in member.name.split("/"):
+            listing.ignore(path, "unsafe_path", "its name leads outside the archive")
+            continue
+        if name in by_name:
+            listing.ignore(path, "repeated_member", "a later member of the same name replaces it")
+        by_name[name] = member
+    root = Folder(archive.path)
+    for name, member in by_name.items():
+        *parents, base = name.split("/")
+        folder = root
+        for part in parents:
+            inner = folder.entries.folders
+            folder = inner.get(part) or inner.setdefault(part, Folder(f"{folder.path}/{part}"))
+        if member.link is not None:
+            member = by_name.get(posixpath.normpath(member.link), member)
+        problem = BROKEN_LINK if member.link is not None else member.problem
+        file = File(f"{folder.path}/{base}", member.place, archive.stamp, problem)
+        folder.entries.files[base] = file
+    return root
+
+
+def _damaged(file: File, error: Exception) -> InvalidInputError:
+    return InvalidInputError(
+        f"{file.path}: cannot be read as a zip or a tar ({error}). Download or pack it again, or "
+        "unpack it and name the folder."
+    )
+
+
+def _too_large(file: File, limit: int) -> InvalidInputError:
+    return InvalidInputError(
+        f"{file.path}: it would expand to more than {limit / 2**20:,.0f} MiB, over {MAX_RATIO} "
+        "times its size, which photos never do. If you trust it, unpack it and name the folder."
+    )

@@ -1,0 +1,186 @@
+"""Class folders, alone or under split folders, and ImageNet's flat validation folder."""
+
+import os
+from collections.abc import Iterator
+
+from tpuline.records.sources.listing import SPLIT_NAMES, Candidate, Listing, class_name
+from tpuline.records.sources.tree import BROKEN_LINK, File, Folder, is_hidden, list_ahead
+from tpuline.specs.errors import InvalidInputError, some_of
+from tpuline.specs.manifests import Split
+from tpuline.specs.text import decode
+
+SYNSET_FILE = "synset_labels.txt"
+_LAYOUT = "Put each image in a folder named after its class, such as"
+
+
+def list_folders(listing: Listing, source: Folder, replacement: str | None = None) -> None:
+    """`replacement` is the real path of a validation source that is used instead of its own."""
+    splits = _split_folders(source)
+    trained_on = [folder for folder in splits if splits[folder] == "train"] or [source]
+    if replacement and any(_overlap(replacement, folder.real) for folder in trained_on):
+        raise InvalidInputError(
+            f"data.validation: {replacement} overlaps the training images in {source.path}. "
+            "Move it beside that folder, or give a share such as 0.2."
+        )
+    if not splits:
+        add_classes(listing, source, None)
+        _check_depth(listing, source)
+    else:
+        _add_splits(listing, source, splits, replacement)
+    if not listing.has("train" if splits else None):
+        raise InvalidInputError(
+            f"data.source: {source.path} has no class folder with training images. "
+            f"{_LAYOUT} {trained_on[0].path}/cat/1.jpg, or name a label file.",
+            listing.findings,
+        )
+
+
+def list_validation(listing: Listing, folder: Folder, synsets: File | None, key: str) -> None:
+    """A folder of class folders; or, with ImageNet's `synsets`, a flat one."""
+    if synsets and not folder.folders():
+        _add_flat(listing, folder, synsets)
+    else:
+        add_classes(listing, folder, "validation")
+    if not listing.has("validation"):
+        raise InvalidInputError(
+            f"{key}: {folder.path} has no class folder with images. {_LAYOUT} "
+            f"{folder.path}/cat/1.jpg. For ImageNet, put {SYNSET_FILE} beside that folder.",
+            listing.findings,
+        )
+
+
+def add_classes(listing: Listing, folder: Folder, split: Split | None) -> None:
+    for class_folder in _subfolders(listing, folder):
+        files = list(images_below(listing, class_folder, (folder.real,)))
+        if not files:
+            listing.ignore(
+                class_folder.path, "empty_folder", "holds no image, so it is not a class"
+            )
+            continue
+        label = class_name(class_folder.name, folder.path)
+        listing.candidates.extend(Candidate(file, label, split, file.name) for file in files)
+
+
+def images_below(listing: Listing, folder: Folder, above: tuple[str, ...] = ()) -> Iterator[File]:
+    real = folder.real
+    if any(_holds(real, ancestor) for ancestor in above):
+        listing.ignore(folder.path, "link_loop", "a link to a folder that holds it")
+        return
+    yield from _images(listing, folder)
+    list_ahead(folder.folders())
+    for inner in folder.folders():
+        yield from images_below(listing, inner, (*above, real))
+
+
+def _add_splits(
+    listing: Listing, source: Folder, splits: dict[Folder, Split], replacement: str | None
+) -> None:
+    synsets = source.entries.files.get(SYNSET_FILE)
+    for folder in _subfolders(listing, source):
+        if folder not in splits:
+            listing.ignore(folder.path, "not_a_split", "beside the split folders, so not used")
+        elif splits[folder] != "validation":
+            add_classes(listing, folder, splits[folder])
+        elif replacement is None:
+            list_validation(listing, folder, synsets, "data.source")
+        elif folder.real != replacement:
+            listing.ignore(folder.path, "replaced_split", "data.validation is used in its place")
+
+
+def _add_flat(listing: Listing, folder: Folder, synsets: File) -> None:
+    """Line n is the class of the n-th file by name, so one stray file would shift all after it."""
+    files = _images(listing, folder)
+    lines = [line.strip() for line in decode(synsets.read()).splitlines() if line.strip()]
+    if len(lines) != len(files):
+        raise InvalidInputError(
+            f"{synsets.path} has {len(lines):,} labels, and {folder.path} has {len(files):,} "
+            "images. Labels go to images by position, so the counts must be equal. Restore the "
+            "missing files, or remove the extra ones."
+        )
+    names = {line: class_name(line, synsets.path) for line in set(lines)}
+    listing.candidates.extend(
+        Candidate(file, names[line], "validation", file.name)
+        for file, line in zip(files, lines, strict=True)
+    )
+
+
+def _subfolders(listing: Listing, folder: Folder) -> list[Folder]:
+    """Images here have no class, and are reported."""
+    for file in _images(listing, folder):
+        listing.ignore(file.path, "no_class", "an image outside every class folder")
+    list_ahead(folder.folders())
+    return folder.folders()
+
+
+def _images(listing: Listing, folder: Folder) -> list[File]:
+    """The images directly in `folder`. Hidden entries and other files are reported."""
+    folders, files = folder.entries
+    for name in sorted(filter(is_hidden, (*folders, *files))):
+        path = (folders.get(name) or files[name]).path
+        listing.ignore(path, "hidden", "hidden, or made by the operating system")
+    found = []
+    for file in folder.files():
+        if file.is_meant_as_image():
+            found.append(file)
+        elif file.problem == BROKEN_LINK:
+            listing.ignore(file.path, "broken_link", BROKEN_LINK)
+        elif file.name != SYNSET_FILE:
+            listing.ignore(file.path, "not_an_image", "not an image")
+    return found
+
+
+def _split_folders(source: Folder) -> dict[Folder, Split]:
+    """The source's split folders, or nothing if its folders are classes.
+
+    A folder named `train` can be a class too (beside `bus` and `car`), so what it holds decides.
+    """
+    folders = source.folders()
+    named = {f: SPLIT_NAMES[f.name.lower()] for f in folders if f.name.lower() in SPLIT_NAMES}
+    others = [folder for folder in folders if folder not in named]
+    nested = any(folder.folders() for folder in named)
+    several = "train" in named.values() and len(set(named.values())) > 1
+    if not named or (others and not nested and not several):
+        return {}
+    first = next(iter(named))
+    like_classes = [f for f in others if any(file.is_meant_as_image() for file in f.files())]
+    if like_classes:
+        raise InvalidInputError(
+            f"data.source: {first.path} looks like a split and {like_classes[0].path} like a "
+            "class. Keep only split folders or only class folders here, or rename one of the two."
+        )
+    if "train" not in named.values():
+        raise InvalidInputError(
+            f"data.source: {source.path} has {first.name}/ but no train/. "
+            "Name the folder of training classes `train`."
+        )
+    return named
+
+
+def _check_depth(listing: Listing, source: Folder) -> None:
+    """Folders that all hold the same subfolders and no image may be splits under other names."""
+    inner: dict[str, set[str]] = {}
+    for candidate in listing.candidates:
+        folder, *below = candidate.file.path[len(source.path) :].strip("/").split("/")
+        if len(below) == 1:
+            return
+        inner.setdefault(folder, set()).add(below[0])
+    shared = sorted(set.intersection(*inner.values())) if len(inner) > 1 else []
+    if not shared:
+        return
+    both = f"{some_of(inner)} each hold {some_of(shared)}"
+    if any("train" in name.lower() for name in (*inner, *shared)):
+        raise InvalidInputError(
+            f"data.source: in {source.path}, {both}, so some of these look like splits. Arrange "
+            "the images as train/CLASS/ and validation/CLASS/, or point data.source and "
+            "data.validation at one split each."
+        )
+    detail = f"{both}; the outer folders are taken as the classes"
+    listing.warn(source.path, "nested_folders", detail)
+
+
+def _holds(outer: str, inner: str) -> bool:
+    return os.path.join(inner, "").startswith(os.path.join(outer, ""))
+
+
+def _overlap(one: str, other: str) -> bool:
+    return _holds(one, other) or _holds(other, one)

@@ -1,0 +1,88 @@
+"""What every reader of a source gives: labelled files, and what it noticed on the way."""
+
+import unicodedata
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tpuline.records.sources.tree import File
+from tpuline.specs.errors import Finding, InvalidInputError, warning
+from tpuline.specs.manifests import Split
+
+SPLIT_NAMES: dict[str, Split] = {
+    "train": "train",
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "test": "test",
+    "testing": "test",
+}
+
+
+class Candidate(NamedTuple):
+    file: File
+    label: str
+    split: Split | None
+    """None leaves it to the hash."""
+    name: str
+    """The file name that its record gets."""
+    group: str | None = None
+    """Its cell in the column that `data.group` names."""
+
+
+class ExistingShard(NamedTuple):
+    """One of the user's own shards."""
+
+    path: str
+    uri: str
+    """The local file that holds it."""
+    in_place: bool
+    """False when that file is a copy, from a bucket or an archive."""
+    split: Split
+    examples: int
+    size: int
+    digest: str
+    gzip: bool
+
+
+class Numbering(NamedTuple):
+    """The labels of existing records: `classes[0]` is stored as `first_label`."""
+
+    first_label: int
+    classes: tuple[str, ...]
+
+
+@dataclass
+class Listing:
+    candidates: list[Candidate] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    shards: list[ExistingShard] = field(default_factory=list)
+    numbering: Numbering | None = None
+    root: str = ""
+    """The folder that the source's paths start at."""
+    used: set[str] = field(default_factory=set)
+    """The keys of the spec's `data` that only some sources use, and that this one did."""
+
+    def has(self, split: Split | None) -> bool:
+        return any(candidate.split == split for candidate in self.candidates)
+
+    def ignore(self, path: str, kind: str, detail: str) -> None:
+        self.findings.append(Finding(kind=kind, action="ignored", path=path, detail=detail))
+
+    def exclude(self, path: str, kind: str, detail: str) -> None:
+        """An example is lost, and counts towards `data.max_bad`."""
+        self.findings.append(Finding(kind=kind, action="excluded", path=path, detail=detail))
+
+    def warn(self, path: str, kind: str, detail: str) -> None:
+        self.findings.append(warning(kind, path, detail))
+
+
+def class_name(text: str, place: str) -> str:
+    broken = ("Cc", "Cs", "Zl", "Zp")
+    if "\ufffd" in text or any(unicodedata.category(letter) in broken for letter in text):
+        raise InvalidInputError(
+            f"{place}: the class {text!r} has a control character in its name, or the name is not "
+            "UTF-8. Rename it."
+        )
+    # macOS stores accents apart from their letters; the same name must be the same class.
+    return unicodedata.normalize("NFC", text)

@@ -1,0 +1,98 @@
+"""The spec's `data` section."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from tpuline.specs.addresses import FileLocation, SourceLocation, file_location, in_bucket
+from tpuline.specs.fields import Section, Seed, Share, conflict
+
+NUMBER_LIKE = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(e[-+]?\d+)?\s*%?", re.IGNORECASE)
+
+
+class ColumnsSpec(Section):
+    """A label file's columns, where their names do not tell: a header, or a number from 1."""
+
+    path: str | None = None
+    """The column of image paths."""
+    label: str | None = None
+    """The column of classes."""
+    split: str | None = None
+    """The column that says train, validation or test."""
+
+
+class BeamSpec(Section):
+    """Decode and write on Apache Beam instead of this machine's cores. The shards are the same."""
+
+    runner: Literal["FnApiRunner", "DataflowRunner"]
+    """FnApiRunner stays on this machine."""
+    staging: FileLocation | None = None
+    """A folder that the workers and this machine can all write to. Dataflow needs gs://."""
+    options: tuple[str, ...] = ()
+    """Beam's own flags, such as --project=my-project."""
+
+    @model_validator(mode="after")
+    def _dataflow_can_start(self) -> Self:
+        if self.runner != "DataflowRunner":
+            return self
+        if not in_bucket(self.staging or ""):
+            raise conflict(
+                "staging", "Dataflow's workers need a bucket. Give gs://my-bucket/staging."
+            )
+        given = {option.partition("=")[0] for option in self.options}
+        for flag in ("--project", "--region"):
+            if flag not in given:
+                raise conflict("options", f"Dataflow needs {flag}. Add {flag}=... to the list.")
+        if not given & {"--sdk_container_image", "--extra_package"}:
+            raise conflict(
+                "options",
+                "Dataflow's workers need tpuline. Add --sdk_container_image= with an image that "
+                "has it, or --extra_package= with its wheel.",
+            )
+        return self
+
+
+class DataSpec(Section):
+    """Where the examples are, and how they are split."""
+
+    source: SourceLocation
+    """Class folders, a label file, TFRecords or an archive, local or gs://; or bigtable://."""
+    validation: float | str | None = None
+    """The share to hold out, or a source of its own. Unset: the source's own split, or 0.2."""
+    images: FileLocation | None = None
+    """Where a label file's relative paths start. Unset: at the label file."""
+    columns: ColumnsSpec = ColumnsSpec()
+    group: str | None = Field(default=None, min_length=1)
+    """Keeps related images on one side: a column, or a pattern with (brackets) on the path."""
+    first_label: int | None = Field(default=None, ge=0, le=1)
+    """The label of the first class in existing records. Unset: settled from the records."""
+    classes: int | None = Field(default=None, ge=2, le=1_000_000)
+    """The number of classes in existing records. Unset: up to the highest label."""
+    duplicates: Literal["near", "exact"] = "near"
+    """`exact` suits a fixed camera, whose pictures are all alike."""
+    max_side: int | None = Field(default=None, ge=8)
+    """Shrink images whose long side has more pixels than this. Unset: keep their size."""
+    max_bad: Share = 0.05
+    """The share of images that may be unreadable, missing or unlabelled before the run stops."""
+    seed: Seed = 0
+    """Seeds the order of the records. It never moves an example between splits."""
+    beam: BeamSpec | None = None
+
+    @field_validator("validation", mode="before")
+    @classmethod
+    def _share_or_source(cls, value: object) -> object:
+        if value is None:
+            return None
+        if isinstance(value, str) and not NUMBER_LIKE.fullmatch(value):
+            return file_location(value)
+        try:
+            share = float(str(value))
+        except ValueError:
+            share = 0.0
+        if not 0 < share < 1:
+            raise ValueError(
+                f"'{value}' is not a share above 0 and below 1. Write a number such as 0.2, or "
+                f"./{value} if you mean a folder."
+            )
+        return share
