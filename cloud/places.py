@@ -115,9 +115,9 @@ def open_member(place: Place) -> BinaryIO:
 
 @contextmanager
 def writing(uri: str) -> Iterator[BinaryIO]:
-    """A file that appears at `uri` whole, or not at all."""
+    """A file that appears at `uri` whole, or not at all. Its reader must check its digest."""
     if not in_bucket(uri):
-        with storage.replacing(Path(uri)) as file:
+        with storage.replacing(Path(uri), durable=False) as file:
             yield file
         return
     with tempfile.TemporaryDirectory(prefix="tpuline-") as scratch:

@@ -1,5 +1,6 @@
 """Writes that happen whole or not at all, digests, and manifests on disk."""
 
+import functools
 import json
 import os
 import shutil
@@ -32,16 +33,21 @@ class Stored(Generic[M]):
 
 
 @contextmanager
-def replacing_path(path: Path) -> Iterator[Path]:
-    """Where to write a file that takes the place of `path` once it is complete and on the disk."""
+def replacing_path(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Where to write a file that takes the place of `path` once it is complete.
+
+    Unless `durable`, it does not wait for the disk. That suits a file that is checked against a
+    digest before it is used, and can be made again.
+    """
     if path.exists() and not path.is_file():
         raise InvalidInputError(f"{path} is a folder or a device. Name a regular file.")
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         yield partial
-        with partial.open("rb") as file:
-            os.fsync(file.fileno())
+        if durable:
+            with partial.open("rb") as file:
+                os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
         if error.filename in (None, str(partial)):
@@ -52,8 +58,8 @@ def replacing_path(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    with replacing_path(path) as partial, partial.open("wb") as file:
+def replacing(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
+    with replacing_path(path, durable=durable) as partial, partial.open("wb", 1 << 20) as file:
         yield file
 
 
@@ -74,6 +80,18 @@ def replacing_folder(folder: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def stamp(status: os.stat_result) -> str:
+    """Changes when a file does. A program can put back the time of modification, not of change."""
+    return f"{status.st_ino:x}:{status.st_size:x}:{status.st_mtime_ns:x}:{status.st_ctime_ns:x}"
+
+
+@functools.cache
+def boot_id() -> str:
+    """Changes when the machine restarts, which loses what had not reached the disk."""
+    path = Path("/proc/sys/kernel/random/boot_id")
+    return path.read_text().strip() if path.exists() else uuid.uuid4().hex
 
 
 def digest_bytes(content: bytes) -> str:

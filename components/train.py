@@ -9,7 +9,7 @@ from tpuline.cloud.storage import Stored
 from tpuline.cloud.workspace import KERAS_FILE, Workspace
 from tpuline.components.journal import recorded
 from tpuline.components.wrapping import component
-from tpuline.records.conversion import require_whole
+from tpuline.records.integrity import require_whole
 from tpuline.specs.manifests import Records, TrainedModel
 from tpuline.specs.progress import Progress, silent
 from tpuline.specs.recipe import derive_recipe

@@ -12,7 +12,8 @@ from filelock import FileLock
 from tpuline.cloud import beam, gcs, storage
 from tpuline.cloud.storage import Stored
 from tpuline.cloud.workspace import Workspace
-from tpuline.records.layout import plan_shards
+from tpuline.records.integrity import Journal
+from tpuline.records.layout import PlannedShard, plan_shards
 from tpuline.records.parallel import ordered_map
 from tpuline.records.pictures import CONVERSION
 from tpuline.records.shards import ShardJob, changed, write_shard
@@ -21,8 +22,8 @@ from tpuline.records.staging import staging_folder
 from tpuline.records.survey import Survey
 from tpuline.specs.addresses import in_bucket
 from tpuline.specs.data import BeamSpec, DataSpec
-from tpuline.specs.errors import TpulineError, warning
-from tpuline.specs.manifests import FinishedShard, Inventory, Records, Shard
+from tpuline.specs.errors import warning
+from tpuline.specs.manifests import Inventory, Records, Shard
 from tpuline.specs.progress import Progress, Tick, silent
 
 
@@ -35,55 +36,40 @@ def convert(
     found: Survey, data: DataSpec, output: str | Path, progress: Progress = silent
 ) -> Stored[Records]:
     """`found` is what `validate` returned."""
-    key = records_key(found.inventory, data.seed)
-    folder = Workspace(Path(output)).records(key)
+    key, workspace = records_key(found.inventory, data.seed), Workspace(Path(output))
+    folder = workspace.records(key)
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.parent / ".lock"):
+    with FileLock(workspace.root / ".records.lock"):
+        journal = Journal(workspace.cache / "shards" / f"{key}.json")
         earlier = storage.find_manifest(folder, Records)
-        damaged = damaged_shards(folder, earlier.shards, progress) if earlier else []
+        work = folder if earlier else _unfinished(folder)
+        known = earlier.shards if earlier else journal.shards()
+        shards = {shard.name: shard for shard in journal.whole(work, known, progress)}
+        damaged = [shard.name for shard in known if earlier and shard.name not in shards]
         if earlier and not damaged:
             return Stored(folder, earlier, reused=True)
-        work = folder if earlier else _unfinished(folder)
-        whole = [s for s in earlier.shards if s not in damaged] if earlier else _resumed(work)
+
+        plan = plan_shards(found, data.seed)
+        for shard in _make(work, [p for p in plan if p.name not in shards], found.inventory, data):
+            journal.add(work, shard)
+            shards[shard.name] = shard
+            done = sum(shard.examples for shard in shards.values())
+            progress(Tick("writing", done, len(found.examples), "images"))
         records = Records(
             key=key,
             classes=found.inventory.classes,
             first_label=found.inventory.first_label,
             examples=found.inventory.examples,
-            shards=_fill(work, found, data, {shard.name: shard for shard in whole}, progress),
+            shards=tuple(shards[planned.name] for planned in plan),
             train_counts=found.inventory.class_counts["train"],
         )
         storage.write_manifest(work, records)
-        for leftover in work.glob(".*"):
-            leftover.unlink()
         if not earlier:
             shutil.rmtree(folder, ignore_errors=True)
             work.rename(folder)
     detail = "it was missing or had changed, and was made again"
-    findings = [warning("damaged_shard", str(folder / shard.name), detail) for shard in damaged]
-    return Stored(folder, records, reused=False, findings=tuple(findings))
-
-
-def damaged_shards(
-    folder: Path, shards: Sequence[Shard], progress: Progress = silent
-) -> list[Shard]:
-    def check(shard: Shard) -> Path | None:
-        return storage.first_damaged(folder, {shard.name: shard.digest})
-
-    damaged = []
-    for done, (shard, bad) in enumerate(zip(shards, ordered_map(check, shards), strict=True), 1):
-        progress(Tick("verifying", done, len(shards), "shards"))
-        if bad:
-            damaged.append(shard)
-    return damaged
-
-
-def require_whole(folder: Path, records: Records, progress: Progress = silent) -> None:
-    if damaged := damaged_shards(folder, records.shards, progress):
-        raise TpulineError(
-            f"{folder / damaged[0].name} is missing or has changed since it was written. "
-            "Run `tpuline convert` to have it made again."
-        )
+    findings = tuple(warning("damaged_shard", str(folder / name), detail) for name in damaged)
+    return Stored(folder, records, reused=False, findings=findings)
 
 
 def _unfinished(folder: Path) -> Path:
@@ -98,39 +84,19 @@ def _unfinished(folder: Path) -> Path:
     return work
 
 
-def _resumed(work: Path) -> list[Shard]:
-    notes = (storage.find_manifest(work, FinishedShard, p.name) for p in work.glob(".*.done"))
-    shards = [note.shard for note in notes if note]
-    damaged = damaged_shards(work, shards)
-    return [shard for shard in shards if shard not in damaged]
-
-
-def _fill(
-    work: Path, found: Survey, data: DataSpec, shards: dict[str, Shard], progress: Progress
-) -> tuple[Shard, ...]:
-    """`shards` are those that are there already."""
-    inventory = found.inventory
-    plan = plan_shards(found, data.seed)
-    missing = [planned for planned in plan if planned.name not in shards]
+def _make(
+    work: Path, plan: Sequence[PlannedShard], inventory: Inventory, data: DataSpec
+) -> Iterator[Shard]:
     labels = {name: label for label, name in enumerate(inventory.classes, inventory.first_label)}
     jobs = [
-        ShardJob(
-            str(work), planned.name, planned.split, planned.examples, labels, inventory.max_side
-        )
-        for planned in missing
-        if not planned.existing
+        ShardJob(str(work), name, split, examples, labels, inventory.max_side)
+        for name, split, examples, existing in plan
+        if not existing
     ]
     _require_space(work, jobs)
-    links = [(work / planned.name, planned.existing) for planned in missing if planned.existing]
-    linked = ordered_map(lambda link: _link(*link), links)
-    written = _on_beam(data.beam, jobs) if data.beam and jobs else ordered_map(write_shard, jobs)
-    for made in (linked, written):
-        for shard in made:
-            storage.write_manifest(work, FinishedShard(shard=shard), f".{shard.name}.done")
-            shards[shard.name] = shard
-            done = sum(shard.examples for shard in shards.values())
-            progress(Tick("writing", done, len(found.examples), "images"))
-    return tuple(shards[planned.name] for planned in plan)
+    links = [(work / planned.name, planned.existing) for planned in plan if planned.existing]
+    yield from ordered_map(lambda link: _link(*link), links)
+    yield from _on_beam(data.beam, jobs) if data.beam and jobs else ordered_map(write_shard, jobs)
 
 
 def _require_space(work: Path, jobs: Sequence[ShardJob]) -> None:

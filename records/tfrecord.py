@@ -1,5 +1,6 @@
 """The TFRecord framing and the `tf.train.Example` encoding, without TensorFlow's slow import."""
 
+import functools
 import struct
 from collections.abc import Iterator, Mapping
 from typing import BinaryIO
@@ -22,21 +23,37 @@ def frame(record: bytes) -> bytes:
 
 def encode_example(features: Mapping[str, bytes | int]) -> bytes:
     """A `tf.train.Example` with one value in each feature. Keys are sorted, so bytes repeat."""
-    entries = (
-        _field(1, _field(1, name.encode()) + _field(2, _feature(value)))
-        for name, value in sorted(features.items())
-    )
-    return _field(1, b"".join(entries))
+    parts = []
+    for name, value in sorted(features.items()):
+        if isinstance(value, bytes):
+            parts += [_before_bytes(name, len(value)), value]
+        else:
+            parts.append(_integer_entry(name, value))
+    return b"".join([_head(1, sum(map(len, parts))), *parts])
 
 
-def _feature(value: bytes | int) -> bytes:
-    if isinstance(value, bytes):
-        return _field(1, _field(1, value))  # Feature.bytes_list
-    return _field(3, _field(1, _varint(value % 2**64)))  # Feature.int64_list, packed
+@functools.lru_cache(maxsize=4096)
+def _before_bytes(name: str, size: int) -> bytes:
+    """An entry up to its value, which is thus copied once however deeply it is nested."""
+    head = b""
+    for number in (1, 1, 2):  # BytesList.value, Feature.bytes_list, and the entry's value.
+        head = _head(number, len(head) + size) + head
+    head = _field(1, name.encode()) + head
+    return _head(1, len(head) + size) + head
+
+
+@functools.lru_cache(maxsize=16_384)
+def _integer_entry(name: str, value: int) -> bytes:
+    feature = _field(3, _field(1, _varint(value % 2**64)))  # Feature.int64_list, packed
+    return _field(1, _field(1, name.encode()) + _field(2, feature))
 
 
 def _field(number: int, payload: bytes) -> bytes:
-    return bytes([number << 3 | 2]) + _varint(len(payload)) + payload
+    return _head(number, len(payload)) + payload
+
+
+def _head(number: int, size: int) -> bytes:
+    return bytes([number << 3 | 2]) + _varint(size)
 
 
 def _varint(value: int) -> bytes:

@@ -51,10 +51,14 @@ class Shard(Part):
     """It is a link to one of the user's own shards."""
 
 
-class FinishedShard(Manifest):
-    """Lies beside a shard until the whole folder is finished, so that conversion can resume."""
-
+class CheckedShard(Part):
     shard: Shard
+    stamp: str
+    """Of its file when it was last known to be whole."""
+
+
+class ShardJournal(Manifest):
+    shards: tuple[CheckedShard, ...]
 
 
 class Records(Manifest):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from tpuline.cloud import gcs, places
+from tpuline.cloud import gcs, places, storage
 from tpuline.cloud.places import Place
 from tpuline.records import images
 from tpuline.records.parallel import ordered_map
@@ -164,10 +164,8 @@ def local_file(path: str) -> File:
         return File(path, Place(path, 0), "", BROKEN_LINK if os.path.islink(path) else str(error))
     if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait for ever.
         return File(path, Place(path, 0), "", "not a regular file")
-    # A program can put the time of modification back, but not the time of change.
-    stamp = f"{status.st_ino:x}:{status.st_size:x}:{status.st_mtime_ns:x}:{status.st_ctime_ns:x}"
     settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NANOSECONDS
-    return File(path, Place(path, status.st_size), stamp if settled else "")
+    return File(path, Place(path, status.st_size), storage.stamp(status) if settled else "")
 
 
 def bucket_file(uri: str, found: gcs.Object) -> File:

@@ -1,0 +1,69 @@
+"""Which shards are whole: for resuming a conversion, for reusing one, and before training."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from tpuline.cloud import storage
+from tpuline.records.parallel import ordered_map
+from tpuline.specs.errors import TpulineError
+from tpuline.specs.manifests import CheckedShard, Records, Shard, ShardJournal
+from tpuline.specs.progress import Progress, Tick, silent
+
+
+class Journal:
+    """The shards of one key that were seen whole. It lies in the cache, and may be lost."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._seen: dict[str, CheckedShard] = {}
+        with contextlib.suppress(TpulineError):
+            if stored := storage.find_manifest(path.parent, ShardJournal, path.name):
+                self._seen = {checked.shard.name: checked for checked in stored.shards}
+
+    def shards(self) -> list[Shard]:
+        return [checked.shard for checked in self._seen.values()]
+
+    def add(self, folder: Path, *shards: Shard) -> None:
+        for shard in shards:
+            self._seen[shard.name] = _checked(folder, shard)
+        journal = ShardJournal(shards=tuple(self._seen.values()))
+        with storage.replacing(self._path, durable=False) as file:
+            file.write(journal.model_dump_json().encode())
+
+    def whole(self, folder: Path, shards: Sequence[Shard], progress: Progress) -> list[Shard]:
+        """Reads only the shards that have been touched since they were last seen."""
+        touched = [s for s in shards if self._seen.get(s.name) != _checked(folder, s)]
+        damaged = _damaged(folder, touched, progress)
+        if sound := [shard for shard in touched if shard not in damaged]:
+            self.add(folder, *sound)
+        return [shard for shard in shards if shard not in damaged]
+
+
+def require_whole(folder: Path, records: Records, progress: Progress = silent) -> None:
+    """Reads every byte, since a disk can spoil a file without a trace."""
+    if damaged := _damaged(folder, records.shards, progress):
+        raise TpulineError(
+            f"{folder / damaged[0].name} is missing or has changed since it was written. "
+            "Delete it and run again, to have it made afresh."
+        )
+
+
+def _damaged(folder: Path, shards: Sequence[Shard], progress: Progress) -> list[Shard]:
+    def check(shard: Shard) -> Path | None:
+        return storage.first_damaged(folder, {shard.name: shard.digest})
+
+    damaged = []
+    for done, (shard, bad) in enumerate(zip(shards, ordered_map(check, shards), strict=True), 1):
+        progress(Tick("verifying", done, len(shards), "shards"))
+        if bad:
+            damaged.append(shard)
+    return damaged
+
+
+def _checked(folder: Path, shard: Shard) -> CheckedShard:
+    try:
+        status = (folder / shard.name).stat()
+    except OSError:
+        return CheckedShard(shard=shard, stamp="missing")
+    return CheckedShard(shard=shard, stamp=f"{storage.stamp(status)}:{storage.boot_id()}")
