@@ -3,12 +3,14 @@
 import errno
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 from tpuline.specs.errors import InvalidInputError, TpulineError
+
+T = TypeVar("T")
 
 # Requests at once in each process. The client keeps ten connections open.
 CONNECTIONS = 10
@@ -54,15 +56,21 @@ def read(uri: str, start: int = 0, size: int | None = None) -> bytes:
 
     with _explained(uri):
         try:
-            content: bytes = _retry()(_blob(uri).download_as_bytes)(retry=None, **part)
+            return _until_sound(lambda: _blob(uri).download_as_bytes(retry=_retry(), **part))
         except NotFound:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), uri) from None
-    return content
 
 
 def download(uri: str, file: BinaryIO) -> None:
-    with _explained(uri):
+    """`file` must be empty. A broken connection resumes; damaged bytes start it again."""
+
+    def attempt() -> None:
+        file.seek(0)
+        file.truncate()
         _blob(uri).download_to_file(file, retry=_retry())
+
+    with _explained(uri):
+        _until_sound(attempt)
 
 
 def upload(path: Path, uri: str) -> None:
@@ -103,17 +111,18 @@ def _connect(emulator: str | None) -> Any:
 
 
 def _retry() -> Any:
-    """The library's own policy, which also asks again for bytes that arrived damaged."""
-    from google.cloud.storage import exceptions, retry
+    from google.cloud.storage.retry import DEFAULT_RETRY
 
-    default = retry.DEFAULT_RETRY
-    return (
-        default.with_predicate(
-            lambda error: isinstance(error, exceptions.DataCorruption) or default._predicate(error)
-        )
-        .with_delay(initial=_FIRST_WAIT_SECONDS)
-        .with_timeout(RETRY_SECONDS)
-    )
+    return DEFAULT_RETRY.with_delay(initial=_FIRST_WAIT_SECONDS).with_timeout(RETRY_SECONDS)
+
+
+def _until_sound(download: Callable[[], T]) -> T:
+    """The library resumes a broken download, but does not repeat one whose checksum is wrong."""
+    from google.cloud.storage.exceptions import DataCorruption
+
+    repeating = _retry().with_predicate(lambda error: isinstance(error, DataCorruption))
+    result: T = repeating(download)()
+    return result
 
 
 @contextmanager

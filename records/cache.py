@@ -15,12 +15,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
-from tpuline.cloud import places, storage
-from tpuline.cloud.places import DECOMPRESSION_ERRORS, Place
+from tpuline.cloud import storage
+from tpuline.cloud.places import Place
 from tpuline.records.images import ImageFacts
 from tpuline.records.pictures import CONVERSION, Converted, Picture
 from tpuline.specs.addresses import in_bucket
-from tpuline.specs.errors import InvalidInputError, TpulineError
+from tpuline.specs.errors import TpulineError
 
 _FORMAT_VERSION = 1
 _SCHEMA = """
@@ -41,6 +41,7 @@ class Cache:
         """Unless `writable`, it uses what is in `folder` and adds nothing to it."""
         self._folder = folder.absolute() if folder else scratch_folder()
         self._writable = writable
+        self._copies = self._folder if writable else scratch_folder()
         self._home = self._folder / f"v{_FORMAT_VERSION}-{storage.key_of(CONVERSION, max_side)}"
         self._file = self._home / "images.sqlite"
         self.converted = str(self._home / "converted") if writable else None
@@ -88,22 +89,11 @@ class Cache:
                 row = os.fsencode(path), stamp, index
                 database.execute("REPLACE INTO shards VALUES (?,?,?)", row)
 
-    def local_path(self, path: str, place: Place, stamp: str) -> str:
-        """A file on this machine with the bytes of `place`: that file itself, if it is one."""
-        if place.kind == "whole" and not in_bucket(place.uri):
-            return place.uri
-        try:
-            return self.copy(path, stamp, functools.partial(places.copy, place))
-        except DECOMPRESSION_ERRORS as error:
-            raise InvalidInputError(
-                f"{path}: cannot be unpacked ({error}). Download or pack the archive again."
-            ) from None
-
     def copy(self, name: str, stamp: str, write: Callable[[BinaryIO], None]) -> str:
         """The file that `write` fills, or filled for this `stamp`. It replaces older versions."""
         key = storage.key_of(name)
         relative = Path("copies", key, storage.key_of(stamp))
-        target = (self._folder if self._writable else scratch_folder()) / relative
+        target = self._copies / relative
         for path in (self._folder / relative, target):
             if stamp and path.is_file():
                 return str(path)

@@ -1,43 +1,79 @@
-"""Decodes image files inside a TensorFlow graph, the way conversion does outside one.
+"""Decodes image files inside a TensorFlow graph, the way conversion does outside one, or refuses.
 
-TensorFlow's decoders ignore EXIF orientation and drop alpha. An export that relied on them alone
-would see a phone's photos sideways, although the model was scored on upright ones.
+TensorFlow's decoders ignore EXIF orientation, alpha and palettes. An export that relied on them
+alone would see a phone's photos sideways, although the model was scored on upright ones.
 """
 
 import tensorflow as tf
 
+from tpuline.trainers import headers
+from tpuline.trainers.headers import bytes_at, contains, has, little_endian
+
 # The default, fast method is several levels off on JPEGs of quality 100, which conversion writes.
 ACCURATE_DCT = "INTEGER_ACCURATE"
-
-_ORIENTATION_TAG = 0x0112
-_EXIF_SEGMENT, _START_OF_SCAN = 0xE1, 0xDA
 
 
 def decode_upright(encoded: tf.Tensor) -> tf.Tensor:
     """RGB pixels, as uint8, of a JPEG, PNG, GIF, BMP or WebP file."""
     image = tf.case(
         [
-            (_has(encoded, 0, b"\xff\xd8"), lambda: _jpeg(encoded)),
-            (_has(encoded, 0, b"\x89PNG"), lambda: _on_white(tf.io.decode_png(encoded))),
-            (_has(encoded, 8, b"WEBP"), lambda: _on_white(tf.io.decode_webp(encoded)[0])),
+            (has(encoded, 0, b"\xff\xd8"), lambda: _jpeg(encoded)),
+            (has(encoded, 0, b"\x89PNG"), lambda: _png(encoded)),
+            (has(encoded, 8, b"WEBP"), lambda: _webp(encoded)),
+            (has(encoded, 0, b"GIF8"), lambda: _gif(encoded)),
         ],
-        default=lambda: tf.io.decode_image(encoded, channels=3, expand_animations=False),
+        default=lambda: _bmp(encoded),
     )
     return tf.ensure_shape(image, (None, None, 3))
 
 
-def _has(encoded: tf.Tensor, at: tf.Tensor | int, expected: bytes) -> tf.Tensor:
-    return tf.equal(_slice(encoded, at, len(expected)), expected)
+def _unless(refused: tf.Tensor, what: str, encoded: tf.Tensor) -> tf.Tensor:
+    """`encoded`, which nothing can decode before the check has passed."""
+    message = (
+        f"This model cannot read {what}. Send it as an RGB JPEG or PNG, or use tpuline predict."
+    )
+    with tf.control_dependencies([tf.Assert(~refused, [message])]):
+        return tf.identity(encoded)
 
 
-def _slice(encoded: tf.Tensor, at: tf.Tensor | int, length: tf.Tensor | int) -> tf.Tensor:
-    return tf.strings.substr(encoded, tf.minimum(at, tf.strings.length(encoded)), length)
+def _jpeg(encoded: tf.Tensor) -> tf.Tensor:
+    orientation = headers.jpeg_orientation(encoded)
+    encoded = _unless(orientation < 0, "a JPEG with stray bytes before its EXIF", encoded)
+    unusual_inks = tf.cond(
+        tf.equal(tf.io.extract_jpeg_shape(encoded)[2], 4),
+        lambda: contains(encoded, "ICC_PROFILE") | ~contains(encoded, "Adobe"),
+        lambda: tf.constant(False),
+    )
+    encoded = _unless(unusual_inks, "a CMYK JPEG that needs its colour profile", encoded)
+    return _turned(tf.io.decode_jpeg(encoded, channels=3, dct_method=ACCURATE_DCT), orientation)
 
 
-def _bytes(encoded: tf.Tensor, at: tf.Tensor | int, length: int) -> tf.Tensor:
-    """`length` bytes as integers. Those past the end are zero."""
-    piece = tf.strings.join([_slice(encoded, at, length), b"\0" * length])
-    return tf.cast(tf.io.decode_raw(piece, tf.uint8)[:length], tf.int32)
+def _png(encoded: tf.Tensor) -> tf.Tensor:
+    return _turned(_on_white(tf.io.decode_png(encoded)), headers.png_orientation(encoded))
+
+
+def _webp(encoded: tf.Tensor) -> tf.Tensor:
+    return _turned(_on_white(tf.io.decode_webp(encoded)[0]), headers.webp_orientation(encoded))
+
+
+def _gif(encoded: tf.Tensor) -> tf.Tensor:
+    transparent = headers.gif_is_transparent(encoded)
+    return tf.io.decode_gif(_unless(transparent, "a GIF with transparency", encoded))[0]
+
+
+def _bmp(encoded: tf.Tensor) -> tf.Tensor:
+    other = "this file, which is not a JPEG, PNG, WebP, GIF or BMP"
+    encoded = _unless(~has(encoded, 0, b"BM"), other, encoded)
+    bits, compression = little_endian(encoded, 28, 2), little_endian(encoded, 30)
+    plain = tf.reduce_any(tf.equal(bits, [8, 24, 32])) & tf.equal(compression, 0)
+    encoded = _unless(~plain, "a BMP that is packed, masked or below 8 bits", encoded)
+    image = tf.io.decode_bmp(encoded)
+
+    def looked_up() -> tf.Tensor:
+        palette = tf.reshape(bytes_at(encoded, 14 + little_endian(encoded, 14), 1024), (256, 4))
+        return tf.gather(tf.cast(palette[:, 2::-1], tf.uint8), tf.cast(image[..., 0], tf.int32))
+
+    return tf.cond(tf.equal(bits, 8), looked_up, lambda: image[..., :3])
 
 
 def _on_white(image: tf.Tensor) -> tf.Tensor:
@@ -52,10 +88,7 @@ def _on_white(image: tf.Tensor) -> tf.Tensor:
     return tf.cast(tf.round(colour * opacity + 255 * (1 - opacity)), tf.uint8)
 
 
-def _jpeg(encoded: tf.Tensor) -> tf.Tensor:
-    image = tf.io.decode_jpeg(encoded, channels=3, dct_method=ACCURATE_DCT)
-    orientation = _orientation(encoded)
-
+def _turned(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
     def among(*values: int) -> tf.Tensor:
         return tf.reduce_any(tf.equal(orientation, values))
 
@@ -65,39 +98,3 @@ def _jpeg(encoded: tf.Tensor) -> tf.Tensor:
         return tf.reverse(tf.transpose(image, axes), mirrored)
 
     return tf.cond(orientation > 1, turned, lambda: image)
-
-
-def _orientation(encoded: tf.Tensor) -> tf.Tensor:
-    """The JPEG's EXIF orientation, or 0."""
-
-    def is_exif(at: tf.Tensor) -> tf.Tensor:
-        return _has(encoded, at, bytes([0xFF, _EXIF_SEGMENT])) & _has(encoded, at + 4, b"Exif\0")
-
-    def is_other_header(at: tf.Tensor) -> tf.Tensor:
-        marker = _bytes(encoded, at, 2)
-        return tf.equal(marker[0], 0xFF) & tf.not_equal(marker[1], _START_OF_SCAN) & ~is_exif(at)
-
-    def following(at: tf.Tensor) -> list[tf.Tensor]:
-        head = _bytes(encoded, at, 4)
-        return [at + tf.where(tf.equal(head[1], 0xFF), 1, 2 + head[2] * 256 + head[3])]
-
-    [at] = tf.while_loop(is_other_header, following, [tf.constant(2)])
-    return tf.cond(is_exif(at), lambda: _tiff_orientation(encoded, at + 10), lambda: tf.constant(0))
-
-
-def _tiff_orientation(encoded: tf.Tensor, start: tf.Tensor) -> tf.Tensor:
-    """EXIF is a TIFF file: a byte order, the place of a table, and there 12 bytes for each tag."""
-    little = _has(encoded, start, b"II")
-    place_values = tf.where(little, [1, 256], [256, 1])
-
-    def short(pairs: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(pairs * place_values, axis=-1)
-
-    # The segment is under 64 KiB, so the low half of a 32-bit offset is all of it.
-    table = start + short(_bytes(encoded, start + tf.where(little, 4, 6), 2))
-    count = short(_bytes(encoded, table, 2))
-    most = 256
-    entries = short(tf.reshape(_bytes(encoded, table + 2, most * 12), (most, 6, 2)))[:count]
-    # The value is a 16-bit number, or from some writers a 32-bit one with a zero half.
-    values = tf.where(tf.equal(entries[:, 1], 4), entries[:, 4] + entries[:, 5], entries[:, 4])
-    return tf.reduce_sum(tf.boolean_mask(values, tf.equal(entries[:, 0], _ORIENTATION_TAG))[:1])

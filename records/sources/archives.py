@@ -18,7 +18,7 @@ from tpuline.cloud import places
 from tpuline.cloud.places import DECOMPRESSION_ERRORS, Place
 from tpuline.records.cache import Cache
 from tpuline.records.sources.listing import Listing
-from tpuline.records.sources.tree import BROKEN_LINK, File, Folder
+from tpuline.records.sources.tree import BROKEN_LINK, File, Folder, local_file
 from tpuline.specs.errors import InvalidInputError
 
 ENDINGS = (".zip", ".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
@@ -47,9 +47,9 @@ def is_archive(file: File) -> bool:
 
 
 def open_archive(file: File, cache: Cache, listing: Listing) -> Folder:
-    path = cache.local_path(file.path, file.place, file.stamp)
+    path = file.on_this_machine(cache)
     limit = ALLOWANCE_BYTES + MAX_RATIO * file.place.size
-    head = file.head()
+    head = local_file(path).head()
     try:
         if head.startswith(_ZIP):
             members = list(_zip_members(path))

@@ -70,8 +70,6 @@ class Finder:
         return above.entries.files.get(name) if above else None
 
     def _open(self, archive: File) -> Folder:
-        if archive.place.kind == "whole" and not archive.head():
-            archive.read()  # It is empty, or this says why it cannot be read.
         return archives.open_archive(archive, self._cache, self._listing)
 
 

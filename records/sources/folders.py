@@ -50,7 +50,7 @@ def list_validation(listing: Listing, folder: Folder, synsets: File | None, key:
 
 
 def add_classes(listing: Listing, folder: Folder, split: Split | None) -> None:
-    for class_folder in _subfolders(listing, folder):
+    for class_folder in subfolders(listing, folder):
         files = list(images_below(listing, class_folder, (folder.real,)))
         if not files:
             listing.ignore(
@@ -76,7 +76,7 @@ def _add_splits(
     listing: Listing, source: Folder, splits: dict[Folder, Split], replacement: str | None
 ) -> None:
     synsets = source.entries.files.get(SYNSET_FILE)
-    for folder in _subfolders(listing, source):
+    for folder in subfolders(listing, source):
         if folder not in splits:
             listing.ignore(folder.path, "not_a_split", "beside the split folders, so not used")
         elif splits[folder] != "validation":
@@ -104,7 +104,7 @@ def _add_flat(listing: Listing, folder: Folder, synsets: File) -> None:
     )
 
 
-def _subfolders(listing: Listing, folder: Folder) -> list[Folder]:
+def subfolders(listing: Listing, folder: Folder) -> list[Folder]:
     """Images here have no class, and are reported."""
     for file in _images(listing, folder):
         listing.ignore(file.path, "no_class", "an image outside every class folder")

@@ -25,10 +25,10 @@ def list_source(data: DataSpec, cache: Cache, progress: Progress = silent) -> Li
     finder = Finder(cache, listing)
     held = None
     if isinstance(data.validation, str):
-        held = _unwrapped(finder.require(data.validation, "data.validation"))
+        held = _unwrapped(listing, finder.require(data.validation, "data.validation"))
     source = None
     if not in_bigtable(data.source):
-        source = _unwrapped(finder.require(data.source, "data.source"))
+        source = _unwrapped(listing, finder.require(data.source, "data.source"))
         listing.root = source.path if isinstance(source, Folder) else os.path.dirname(source.path)
     shards = tfrecords.find_shards(source) if isinstance(source, Folder) else []
     if held and (shards or source is None):
@@ -50,7 +50,7 @@ def list_source(data: DataSpec, cache: Cache, progress: Progress = silent) -> Li
     return listing
 
 
-def _unwrapped(found: Folder | File) -> Folder | File:
+def _unwrapped(listing: Listing, found: Folder | File) -> Folder | File:
     """An archive usually holds the one folder that was packed."""
     while isinstance(found, Folder) and _is_packed(found) and len(found.folders()) == 1:
         [inner] = found.folders()
@@ -59,6 +59,7 @@ def _unwrapped(found: Folder | File) -> Folder | File:
             break
         if not inner.folders() and all(file.is_meant_as_image() for file in inner.files()):
             break  # One class.
+        folders.subfolders(listing, found)  # Which reports what lies beside it.
         found = inner
     return found
 

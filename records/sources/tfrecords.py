@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
 from tpuline.cloud import storage
+from tpuline.cloud.gcs import CONNECTIONS
 from tpuline.cloud.places import DECOMPRESSION_ERRORS, Place
 from tpuline.records import tfrecord
 from tpuline.records.cache import Cache
 from tpuline.records.images import has_image_ending, starts_as_image
-from tpuline.records.parallel import process_map
+from tpuline.records.parallel import ordered_map, process_map
 from tpuline.records.sources import stored
 from tpuline.records.sources.listing import SPLIT_NAMES, ExistingShard, Listing, Numbering
 from tpuline.records.sources.numbering import Found, add_stored
@@ -94,10 +95,7 @@ def list_shards(
 def _indexes(
     shards: list[tuple[File, Split]], cache: Cache, progress: Progress
 ) -> Iterator[tuple[str, _Index]]:
-    for file, _ in shards:
-        if file.problem:
-            file.read()  # Which says why it cannot.
-    uris = [cache.local_path(file.path, file.place, file.stamp) for file, _ in shards]
+    uris = list(ordered_map(lambda shard: shard[0].on_this_machine(cache), shards, CONNECTIONS))
     known = [cache.shard_index(file.path, file.stamp) for file, _ in shards]
     pending = [
         (file.path, uri)

@@ -5,14 +5,18 @@ import stat
 import time
 import unicodedata
 from collections.abc import Callable, Iterable
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple, TypeVar
 
 from tpuline.cloud import gcs, places, storage
 from tpuline.cloud.places import Place
 from tpuline.records import images
+from tpuline.records.cache import Cache
 from tpuline.records.parallel import ordered_map
+from tpuline.specs.addresses import in_bucket
 from tpuline.specs.errors import InvalidInputError
+
+T = TypeVar("T")
 
 # A file this fresh could change again within the same tick of the file system's clock.
 _SETTLED_NANOSECONDS = 2 * 10**9
@@ -42,11 +46,26 @@ class File(NamedTuple):
         images.check_file_size(self.place.size)
 
     def read(self) -> bytes:
-        """For files that the whole source depends on."""
+        """For a file that the whole source depends on."""
+        return self._required(places.read)
+
+    def on_this_machine(self, cache: Cache) -> str:
+        """The path of a file with its bytes: its own, or that of a copy."""
+        self._required(lambda place: in_bucket(place.uri) or places.head(place, 1))
+        if self.place.kind == "whole" and not in_bucket(self.place.uri):
+            return self.place.uri
+        try:
+            return cache.copy(self.path, self.stamp, partial(places.copy, self.place))
+        except places.DECOMPRESSION_ERRORS as error:
+            raise InvalidInputError(
+                f"{self.path}: cannot be unpacked ({error}). Download or pack the archive again."
+            ) from None
+
+    def _required(self, read: Callable[[Place], T]) -> T:
         try:
             if self.problem:
                 raise OSError(0, self.problem)
-            return places.read(self.place)
+            return read(self.place)
         except OSError as error:
             raise InvalidInputError(
                 f"{self.path}: cannot be read ({error.strerror}). Check the file and its "

@@ -1,9 +1,14 @@
 import io
+import os
+import shutil
+import struct
+import subprocess
+import zlib
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from pictures import encoded, quadrants, swatch
+from pictures import encoded, grey_press_profile, quadrants, scene, swatch, turned_by_exif
 from PIL import Image
 
 from tpuline.records import images
@@ -33,18 +38,15 @@ def test_other_formats_keep_their_colours(mode, kind):
 
 
 def test_exif_rotation_is_applied():
-    exif = Image.Exif()
-    exif[0x0112] = 6  # The camera was turned: a viewer turns the pixels clockwise.
-    content = encoded(Image.fromarray(np.rot90(UPRIGHT)), exif=exif, quality=100, subsampling=0)
+    content = turned_by_exif("JPEG", quality=100, subsampling=0)
     assert images.inspect(content) == images.ImageFacts(48, 32, False, ("exif_rotation",))
     assert np.abs(stored_pixels(content) - UPRIGHT).mean() < 4
 
 
 @pytest.mark.parametrize("kind", ["PNG", "WEBP", "TIFF"])
 def test_other_formats_are_turned_exactly_once(kind):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    content = encoded(Image.fromarray(np.rot90(UPRIGHT)), kind, exif=exif, lossless=True)
+    content = turned_by_exif(kind, lossless=True)
+    assert images.inspect(content) == images.ImageFacts(48, 32, False, ("exif_rotation",))
     assert np.abs(stored_pixels(content) - UPRIGHT).mean() < 4
 
 
@@ -92,10 +94,74 @@ def test_stray_bytes_between_segments_are_repaired_not_refused():
     assert np.abs(stored_pixels(content) - np.asarray(Image.open(io.BytesIO(JPEG)))).mean() < 3
 
 
-def test_tensorflow_decodes_what_is_stored_of_every_real_format(real_images):
+def test_cmyk_follows_its_profile_and_survives_a_damaged_one():
+    inks = quadrants().convert("CMYK")
+    assert np.abs(stored_pixels(encoded(inks, icc_profile=grey_press_profile())) - 119).max() <= 2
+    damaged = encoded(inks, icc_profile=b"nonsense", quality=100)
+    assert np.abs(stored_pixels(damaged) - UPRIGHT).mean() < 4
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_max_side_shrinks_what_is_larger_and_nothing_else(kind):
+    content = encoded(scene(0, (1001, 750)), kind, quality=95)
+    shrunk = Image.open(io.BytesIO(images.to_jpeg(content, 100)))
+    assert np.abs(np.asarray(shrunk, int) - scene(0, (100, 75))).mean() < 2
+    assert images.decode(content, 100).facts == images.ImageFacts(100, 75, clean_jpeg=False)
+    assert images.to_jpeg(content, 1001) == images.to_jpeg(content)
+    turned = images.decode(turned_by_exif(kind), 24).facts
+    assert turned == images.ImageFacts(24, 16, False, ("exif_rotation",))
+
+
+def claiming(kind, width, height):
+    """A tiny file whose header promises this size."""
+    content = encoded(quadrants(), kind)
+    if kind == "JPEG":
+        at = content.index(b"\xff\xc0") + 5
+        return content[:at] + struct.pack(">HH", height, width) + content[at + 4 :]
+    chunk = b"IHDR" + struct.pack(">II", width, height) + content[24:29]
+    return content[:12] + chunk + struct.pack(">I", zlib.crc32(chunk)) + content[33:]
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+@pytest.mark.parametrize("size", [(17_000, 17_000), (60_000, 60_000), (65_535, 2)])
+def test_the_header_alone_refuses_an_image_over_the_limits(kind, size):
+    with pytest.raises(images.UnreadableImageError, match="too large"):
+        images.inspect(claiming(kind, *size))
+
+
+def test_a_200_megapixel_photo_is_stored_at_a_size_that_tensorflow_takes(monkeypatch):
+    with pytest.raises(images.UnreadableImageError, match=r"truncated|cannot be decoded"):
+        images.inspect(claiming("PNG", 16_320, 12_240))  # Within the limits, so it was decoded.
+    monkeypatch.setattr(images, "_MOST_STORED_PIXELS", 48 * 32 // 4)
+    assert images.inspect(encoded(quadrants())) == images.ImageFacts(24, 16, False, ("oversized",))
+
+
+@pytest.mark.slow
+def test_tensorflow_decodes_what_is_stored_of_a_real_200_megapixels():
+    stored = images.to_jpeg(encoded(scene(0).convert("L").resize((16_320, 12_240), 0)))
+    height, width, _ = tf.io.decode_jpeg(stored, channels=3).shape
+    assert height * width > 178_000_000
+
+
+def test_every_real_format_is_stored_as_imagemagick_shows_it(real_images):
+    program = shutil.which("magick") or shutil.which("convert")
+    if not program and not os.environ.get("CI"):
+        pytest.skip("ImageMagick is not installed")
     for path in real_images:
+        # `-set` keeps it from applying a PNG's gamma, which photo viewers leave alone too.
+        space = ["-colorspace"] if "cmyk" in path.name else ["-set", "colorspace"]
+        flat = ["-background", "white", "-alpha", "remove", "-depth", "8"]
+        shown = subprocess.check_output(
+            [program, f"{path}[0]", "-auto-orient", *space, "sRGB", *flat, "ppm:-"]
+        )
+        theirs = np.asarray(Image.open(io.BytesIO(shown)))
+        stored = images.to_jpeg(path.read_bytes())
+        ours = tf.io.decode_jpeg(stored, 3, dct_method="INTEGER_ACCURATE").numpy().astype(int)
         facts = images.inspect(path.read_bytes())
-        assert stored_pixels(path.read_bytes()).shape == (facts.height, facts.width, 3), path
+        assert ours.shape == theirs.shape == (facts.height, facts.width, 3), path
+        assert np.abs(ours - theirs).mean() < 1, path
+        assert np.abs(ours - theirs).max() <= 6, path
 
 
 def test_a_real_jpeg_with_headers_and_no_picture_is_unreadable(real_data):

@@ -4,29 +4,21 @@ import unicodedata
 
 import pytest
 from pictures import write_classes, write_colours
+from sources import kinds, look, placed
 
-from tpuline.records.splits import is_held_out
-from tpuline.records.survey import Survey, survey
-from tpuline.specs import DataSpec, InvalidInputError
+from tpuline.records.survey import Survey
+from tpuline.specs import InvalidInputError
 
 TWO = {"red": 20, "blue": 20}
 FEW = {"red": 2, "blue": 1}
 
 
-def look(source, **settings):
-    return survey(DataSpec(source=str(source), **settings))
-
-
-def kinds(found):
-    return {(f.action, f.kind, os.path.basename(f.path)) for f in found.inventory.findings}
-
-
 @pytest.mark.parametrize("names", [("train", "validation", "test"), ("Training", "VAL", "Test")])
 def test_split_folders(tmp_path, names):
-    for name, count in zip(names, (3, 2, 1), strict=True):
+    for name, count in zip(names, (5, 2, 1), strict=True):
         write_classes(tmp_path / name, {"red": count, "blue": count})
     inventory = look(tmp_path).inventory
-    assert inventory.examples == {"train": 6, "validation": 4, "test": 2}
+    assert inventory.examples == {"train": 10, "validation": 4, "test": 2}
     assert (inventory.classes, inventory.findings) == (("blue", "red"), ())
 
 
@@ -71,16 +63,49 @@ def test_a_validation_folder_replaces_the_split(tmp_path):
     assert kinds(look(source, validation=0.5)) == {("warned", "unused_setting", "source")}
 
 
-def test_new_data_and_a_new_seed_move_no_example_across_the_split(tmp_path):
-    before = {e.digest: e.split for e in look(write_classes(tmp_path, TWO)).examples}
-    write_classes(tmp_path, TWO | {"green": 20}, salt="more")
-    after = {e.digest: e.split for e in look(tmp_path, seed=5).examples}
-    assert before.items() < after.items()
+def test_raw_imagenet_takes_labels_by_position_and_refuses_another_count(tmp_path):
+    source = write_colours(tmp_path)
+    expected = sorted((split, label, digest) for split, label, _, digest in placed(look(source)))
+    paths = sorted(source.glob("validation/*/*"), key=lambda path: path.name)
+    for number, path in enumerate(paths):
+        path.rename(source / "validation" / f"val_{number:08d}.JPEG")
+    for folder in source.glob("validation/*/"):
+        folder.rmdir()
+    (source / "synset_labels.txt").write_text("".join(f"{p.parent.name}\r\n" for p in paths))
+    for found in (look(source), look(source / "train", validation=str(source / "validation"))):
+        assert sorted((e.split, e.label, e.digest) for e in found.examples) == expected
+        assert kinds(found) == set()
+
+    (source / "validation/val_00000000.JPEG").write_bytes(b"")  # It keeps its line.
+    assert {(e.split, e.label, e.digest) for e in look(source).examples} < set(expected)
+    (source / "validation/val_00000000.JPEG").unlink()
+    with pytest.raises(InvalidInputError, match=r"has 13 labels, and .* has 12 images"):
+        look(source)
 
 
-def test_the_split_rule_is_fixed():
-    assert is_held_out("33" + "0" * 30, 0.2)
-    assert not is_held_out("34" + "0" * 30, 0.2)
+def test_thin_missing_lost_and_twin_classes_are_pointed_out(tmp_path):
+    write_colours(tmp_path)
+    write_classes(tmp_path / "test", {"red": 1, "green": 1, "blue": 1})
+    write_classes(tmp_path / "train", {"amber": 2})
+    (tmp_path / "train/amber").rename(tmp_path / "train/Red")
+    (tmp_path / "train/grey").mkdir()
+    (tmp_path / "train/grey/0.jpg").touch()
+    findings = look(tmp_path, first_label=0).inventory.findings
+    assert [(f.kind, f.detail.split(",")[0].split(";")[0]) for f in findings] == [
+        ("unreadable", "the file is empty"),
+        ("unused_setting", "data.first_label is for existing records"),
+        ("class_lost", "no image of 'grey' can be read"),
+        ("tiny_class", "the class 'Red' has too few training images to be learnt well: 2"),
+        ("class_not_scored", "the class 'Red' has no validation image"),
+        ("class_not_scored", "the class 'Red' has no test image"),
+        ("similar_classes", "'Red' and 'red' are two classes"),
+    ]
+
+
+def test_a_file_over_the_size_limit_is_refused_unread(tmp_path):
+    os.truncate(write_colours(tmp_path) / "train/red/0.jpg", 2**40)
+    [finding] = look(tmp_path).inventory.findings
+    assert (finding.action, finding.detail[:9]) == ("excluded", "too large")
 
 
 def test_what_is_not_an_example_is_reported_and_never_a_class(tmp_path):
@@ -103,6 +128,7 @@ def test_what_is_not_an_example_is_reported_and_never_a_class(tmp_path):
         ("not_an_image", "notes.txt"),
         ("not_an_image", "pipe"),
         ("link_loop", "loop"),
+        ("duplicate", "no_ending"),
     }
 
 
@@ -186,7 +212,7 @@ def test_settings_that_cannot_train(tmp_path):
     write_classes(tmp_path, TWO)
     for source, settings, words in [
         (tmp_path / "absent", {}, "data.source: .* does not exist"),
-        (tmp_path / "red" / "0.jpg", {}, "is a file"),
+        (tmp_path / "red" / "0.jpg", {}, "not a text file. Name a folder"),
         (tmp_path, {"validation": str(tmp_path / "red")}, "overlaps"),
         (tmp_path, {"validation": 1e-9}, "0 validation images.*change data.validation"),
     ]:

@@ -1,6 +1,7 @@
 """Small images and datasets, made on the spot."""
 
 import io
+import struct
 import zlib
 
 import numpy as np
@@ -59,3 +60,25 @@ def reference_image():
     return (np.stack([rings, 3 * x + y, (x // 20 + y // 16) % 2 * 200 + x // 4], -1) % 256).astype(
         np.uint8
     )
+
+
+def scene(seed, size=(160, 120)):
+    """Smooth shapes that survive resizing, and differ for each seed."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (6, 8, 3), np.uint8)
+    return Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC)
+
+
+def turned_by_exif(kind, orientation=6, **options):
+    """`quadrants`, stored so that a viewer must turn it clockwise if the orientation is 6."""
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return encoded(Image.fromarray(np.rot90(quadrants())), kind, exif=exif, **options)
+
+
+def grey_press_profile():
+    """A CMYK profile by which any mix without black is a grey of L* 50, or 119 in sRGB."""
+    identity = struct.pack(">9i", 65536, 0, 0, 0, 65536, 0, 0, 0, 65536)
+    curves, grid = bytes(range(256)), bytes([128, 128, 128, 0, 128, 128]) * 2**3
+    table = b"mft1" + bytes([0, 0, 0, 0, 4, 3, 2, 0]) + identity + curves * 4 + grid + curves * 3
+    head = struct.pack(">I4xI12s12x4s", 144 + len(table), 0x02100000, b"prtrCMYKLab ", b"acsp")
+    return head.ljust(128, b"\0") + struct.pack(">I4sII", 1, b"A2B0", 144, len(table)) + table

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from pictures import encoded, quadrants, reference_image
+from pictures import encoded, grey_press_profile, quadrants, reference_image, scene, turned_by_exif
 from PIL import Image
 
 from tpuline.records.images import to_jpeg
@@ -79,9 +79,52 @@ def test_the_graph_reads_pngs_with_few_bits_or_channels(mode):
     assert difference(encoded(image, "PNG")) < 1
 
 
-@pytest.mark.parametrize("content", [b"", b"\xff\xd8", b"text", encoded(quadrants(), "TIFF")])
-def test_the_graph_refuses_what_it_cannot_read(content):
-    with pytest.raises(tf.errors.InvalidArgumentError):
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("kind", ["PNG", "WEBP"])
+def test_the_graph_turns_other_formats_as_conversion_does(kind, orientation):
+    assert difference(turned_by_exif(kind, orientation, lossless=True)) < 1
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "RGBA"])
+def test_the_graph_reads_a_bmps_palette(mode):
+    assert difference(encoded(quadrants().convert(mode), "BMP")) < 1
+
+
+@pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP"])
+def test_the_graph_takes_an_animations_first_frame(kind):
+    frames = {"save_all": True, "append_images": [quadrants().rotate(180)], "lossless": True}
+    assert difference(encoded(quadrants(), kind, **frames)) < 1
+
+
+def test_neither_obeys_an_orientation_that_only_xmp_gives():
+    content = encoded(quadrants(), xmp=b'<x tiff:Orientation="6"/>')
+    assert (to_jpeg(content), decode(content).shape) == (content, (32, 48, 3))
+
+
+def test_a_shrunk_record_and_its_raw_file_look_alike_to_the_network():
+    recipe = derive_recipe(ModelSpec(image_size=56), TrainSpec(), 9)
+    raw = encoded(scene(0, (1200, 900)), quality=95)
+    ours, theirs = (inputs.centre_view(tf.constant(c), recipe) for c in (raw, to_jpeg(raw, 256)))
+    assert np.abs(ours - theirs).mean() < 1
+
+
+REFUSED = {
+    "empty": (b"", "not a JPEG, PNG"),
+    "text": (b"text", "not a JPEG, PNG"),
+    "tiff": (encoded(quadrants(), "TIFF"), "not a JPEG, PNG"),
+    "avif": (encoded(quadrants(), "AVIF"), "not a JPEG, PNG"),
+    "clear gif": (encoded(quadrants().quantize(4), "GIF", transparency=0, loop=0), "transparency"),
+    "1-bit bmp": (encoded(quadrants().convert("1"), "BMP"), "below 8 bits"),
+    "press": (encoded(quadrants().convert("CMYK"), icc_profile=grey_press_profile()), "CMYK"),
+    "stray": (turned_by_exif("JPEG").replace(b"\xff\xe1", b"\x01\xff\xe1", 1), "stray bytes"),
+    "cut": (b"\xff\xd8", "Invalid JPEG"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_the_graph_refuses_what_it_cannot_read_as_conversion_does(name):
+    content, words = REFUSED[name]
+    with pytest.raises(tf.errors.InvalidArgumentError, match=words):
         decode(content)
 
 

@@ -1,0 +1,193 @@
+import json
+import shutil
+
+import pytest
+from pictures import encoded, swatch
+from sources import kinds, look
+
+from tpuline.specs import InvalidInputError
+
+LABELS = ["007", "NA", "café, noir", "1.0"]
+SPLITS = ["train"] * 4 + ["validation", "test"]
+ROWS = [(f"photos/n°{n}.jpg", LABELS[n % 4], SPLITS[n // 4]) for n in range(24)]
+EXPECTED = sorted((path.removeprefix("photos/"), label, split) for path, label, split in ROWS)
+
+
+@pytest.fixture
+def home(tmp_path):
+    (tmp_path / "photos").mkdir()
+    for seed, (path, _, _) in enumerate(ROWS):
+        (tmp_path / path).write_bytes(encoded(swatch("red", seed)))
+    return tmp_path
+
+
+def table(row='{},"{}",{}', header="path,label,split\n"):
+    return header + "".join(row.format(*cells) + "\n" for cells in ROWS)
+
+
+def json_lines(make):
+    return "".join(json.dumps(make(*cells)) + "\n" for cells in ROWS)
+
+
+def vertex_line(path, label, split):
+    return {
+        "imageGcsUri": path,
+        "classificationAnnotation": {"displayName": label},
+        "dataItemResourceLabels": {"aiplatform.googleapis.com/ml_use": split},
+    }
+
+
+def read(home, content, **settings):
+    (home / "labels.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    return look(home / "labels.csv", **settings)
+
+
+def rows_of(found):
+    return sorted((e.name, e.label, e.split) for e in found.examples)
+
+
+FORMS = {
+    "clean": table(),
+    "semicolons": table("{};{};{}", "path;label;split\n"),
+    "excel's sep line": table("{};{};{}", "sep=;\npath;label;split\n"),
+    "tabs": table("{}\t{}\t{}", "path\tlabel\tsplit\n"),
+    "pipes": table("{}|{}|{}", ""),
+    "bom": table().encode("utf-8-sig"),
+    "utf-16": table().encode("utf-16"),
+    "utf-16 with no mark": table().encode("utf-16-be"),
+    "windows-1252": table().encode("cp1252"),
+    "crlf": table().replace("\n", "\r\n"),
+    "cr": table().replace("\n", "\r"),
+    "title": "Labels, March 2026\nby the lab,,\n\n" + table(),
+    "title and no header": table(header="My labels\n"),
+    "empty rows": table('{},"{}",{}\n\n,,'),
+    "header case": table(header="File Name,CLASS,Split\n"),
+    "foreign header": table(header="Bild,Klasse,Teil\n"),
+    "repeated header": table('{},"{}",{}\npath,label,split'),
+    "backslashes": table().replace("/", "\\"),
+    "dots": table('./photos/../{},"{}",{}'),
+    "other case on disk": table().replace(".jpg", ".JPG"),
+    "no endings": table(header="id,breed,split\n").replace(".jpg", ""),
+    "spaces": table(' {} , "{}" , {} '),
+    "other order": table('{2},"{1}",{0}', "split,label,path\n"),
+    "more columns": table('1,{},"{}",{},"two\nlines"', ",path,label,split,notes\n"),
+    "vertex csv": table('{2},{0},"{1}"', "").replace("train,", "TRAINING,"),
+    "json lines": json_lines(lambda p, c, s: {"path": p, "label": c, "split": s}),
+    "json list": json.dumps([{"file": p, "labels": [c], "split": s} for p, c, s in ROWS], indent=2),
+    "vertex json lines": json_lines(vertex_line),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_ordinary_form_gives_the_same_examples(home, form):
+    found = read(home, FORMS[form])
+    assert rows_of(found) == EXPECTED
+    assert {kind for _, kind, _ in kinds(found)} == {"tiny_class"}
+
+
+def test_json_numbers_stay_as_typed(home):
+    text = table('{{"path": "{}", "label": {}, "split": "{}"}}', "")
+    text = text.replace("007", "7").replace("NA", "true").replace("café, noir", "1e3")
+    assert read(home, text).inventory.classes == ("1.0", "1e3", "7", "true")
+
+
+def test_rows_without_a_split_are_split_as_folders_would_be(home):
+    automatic = rows_of(read(home, table('{},"{}"', "")))
+    assert {split for _, _, split in automatic} == {"train", "validation"}
+    mixed = table('{2},{0},"{1}"', "").replace("train,", "").replace("validation,", "UNASSIGNED,")
+    assert rows_of(read(home, mixed)) == [
+        stated if stated[2] == "test" else hashed
+        for stated, hashed in zip(EXPECTED, automatic, strict=True)
+    ]
+
+
+def test_a_class_may_be_called_train(home):
+    found = read(home, table('{},"{}"', "").replace("007", "train"))
+    assert "train" in found.inventory.classes
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("", "has no rows"),
+        (table("{}", "path\n"), "no column holds labels"),
+        (table("{0},{2}", ""), "no column holds labels"),
+        (table('"{1}",{2}', "a,b\n"), "no column holds names of images"),
+        (table(header="path,label,class\n"), r":2: the label could be in column 2 \('label'\), 3"),
+        (table('{},"{}",red', ""), ":1: the label could be.*only one label"),
+        (table("{},{}", "path,label\n"), ":4: this row has 3 cells, and the header has 2"),
+        (table().replace("test\n", "tset\n", 1), ":22: 'tset' is not a split"),
+        (table().replace('"NA",train', '"NA,train', 1), ":3: a quote opens here"),
+        (table().replace("photos/", "C:\\photos\\"), ":2: .*C:/photos.* set data.images"),
+        (json_lines(lambda p, c, s: {"path": p, "labels": [c, s]}), ":1: .* several labels"),
+        (FORMS["json lines"] + "{oops}\n", ":25: this is not a JSON object"),
+        ('{"path": "a.jpg", "label": "a", "label": "b"}', ":1: a key is given twice"),
+    ],
+    ids=lambda value: value if len(value) < 60 else "",
+)
+def test_what_cannot_be_told_is_refused_with_its_line(home, content, words):
+    with pytest.raises(InvalidInputError, match=words):
+        read(home, content)
+
+
+def test_the_spec_settles_an_ambiguity(home):
+    text = table('{},x,"{}",{}', "path,label,class,split\n")
+    assert rows_of(read(home, text, columns={"label": "Class"})) == EXPECTED
+    assert rows_of(read(home, table('{},x,"{}",{}', ""), columns={"label": "3"})) == EXPECTED
+    with pytest.raises(InvalidInputError, match=r"data.columns.label: .* no column 'kind'"):
+        read(home, text, columns={"label": "kind"})
+
+
+def test_rows_that_lead_nowhere_are_named_and_count_as_bad(home):
+    text = table() + "photos/gone.jpg,NA,train\nphotos/n°0.jpg,,train\n,NA,train\nTotal,27\n"
+    found = read(home, text, max_bad=0.12)
+    assert rows_of(found) == EXPECTED
+    assert [
+        (f.action, f.kind, f.detail.split(" of ")[0]) for f in found.inventory.findings[:4]
+    ] == [
+        ("excluded", "missing_file", "named on line 26"),
+        ("excluded", "no_label", "line 27"),
+        ("excluded", "missing_file", "line 28 names no image"),
+        ("ignored", "not_a_row", "line 29 is not about an image: 'Total'"),
+    ]
+    with pytest.raises(InvalidInputError, match="3 of the 27"):
+        read(home, text)
+
+
+def test_bare_names_are_found_in_the_one_folder_that_has_them(home):
+    bare = table().replace("photos/", "")
+    assert ("warned", "images_folder", "labels.csv") in kinds(read(home, bare))
+    shutil.copytree(home / "photos", home / "masks")
+    with pytest.raises(InvalidInputError, match="fit masks, photos"):
+        read(home, bare)
+    assert rows_of(read(home, bare, images=str(home / "photos"))) == EXPECTED
+
+
+def test_a_folder_with_a_label_file_for_each_split(home):
+    for split in ("train", "validation", "test"):
+        rows = [f'{path},"{label}"\n' for path, label, where in ROWS if where == split]
+        (home / f"{split}_labels.csv").write_text("".join(rows))
+    (home / "sample_submission.csv").write_text(table("{},0", ""))
+    assert rows_of(look(home)) == EXPECTED
+    two = look(home / "train_labels.csv", validation=str(home / "validation_labels.csv"))
+    assert rows_of(two) == [row for row in EXPECTED if row[2] != "test"]
+
+
+def test_a_folders_label_file_is_never_guessed_or_passed_over(home):
+    (home / "a.csv").write_text(table(header="path,label,class\n"))
+    with pytest.raises(InvalidInputError, match=r"a\.csv:2: the label could be"):
+        look(home)
+    for name in ("a.csv", "b.csv"):
+        (home / name).write_text(table())
+    with pytest.raises(InvalidInputError, match=r"several label files \(a.csv, b.csv\)"):
+        look(home)
+
+
+def test_folders_that_contradict_the_label_file_beside_them_are_not_classes(colours):
+    source = colours / "train"
+    paths = sorted(path.relative_to(source) for path in source.glob("*/*"))
+    (source / "labels.csv").write_text("".join(f"{p},{p.parent.name}\n" for p in paths))
+    assert ("warned", "unused_label_file", "labels.csv") in kinds(look(source))
+    (source / "labels.csv").write_text("".join(f"{p},{int(p.stem) % 2}\n" for p in paths))
+    with pytest.raises(InvalidInputError, match="give the images different classes"):
+        look(source)

@@ -1,0 +1,53 @@
+import shutil
+
+import pytest
+from pictures import encoded, scene
+from sources import files_of, look, write
+
+from tpuline.records import examining, layout
+from tpuline.records.conversion import convert
+from tpuline.specs import DataSpec, InvalidInputError, TpulineError
+
+LOCAL = {"runner": "FnApiRunner"}
+
+
+@pytest.fixture
+def source(colours, monkeypatch):
+    monkeypatch.setattr(layout, "SHARD_BYTES", 8_000)
+    monkeypatch.setattr(examining, "_BATCH_FILES", 8)
+    (colours / "train/red/a.png").write_bytes(encoded(scene(0), "PNG"))
+    (colours / "train/red/empty.jpg").touch()
+    return colours
+
+
+@pytest.mark.parametrize("options", [[], ["--direct_running_mode=multi_processing"]])
+def test_beam_gives_the_same_findings_and_shards(source, tmp_path, options):
+    beam = LOCAL | {"options": options}
+    assert look(source, beam=LOCAL).inventory == look(source).inventory
+    on_beam, plain = write(source, tmp_path / "beam", beam=beam), write(source, tmp_path / "plain")
+    assert len(plain.manifest.shards) > 3
+    assert files_of(on_beam.folder) == files_of(plain.folder)
+
+
+def test_workers_can_read_from_a_bucket_and_hand_everything_back_through_it(
+    source, bucket, tmp_path
+):
+    beam = LOCAL | {"staging": "gs://data/staging"}
+    stored = write(bucket.put_folder(source, "photos"), tmp_path / "beam", beam=beam)
+    assert files_of(stored.folder) == files_of(write(source, tmp_path / "plain").folder)
+    assert any(name.startswith("staging/shards-") for name in bucket.downloads)
+    assert {name.split("/")[1] for name in bucket.objects if "staging" in name} == {"converted"}
+
+
+def test_a_workers_error_keeps_its_message(source, tmp_path):
+    found = look(source)
+    shutil.copy(source / "train/blue/0.jpg", source / "train/red/0.jpg")
+    with pytest.raises(TpulineError, match=r"^\S*red/0\.jpg changed"):
+        convert(found, DataSpec(source=str(source), beam=LOCAL), tmp_path / "output")
+
+
+def test_dataflow_is_refused_files_that_only_this_machine_has(source):
+    options = ["--project=p", "--region=r", "--sdk_container_image=i"]
+    beam = {"runner": "DataflowRunner", "staging": "gs://data/staging", "options": options}
+    with pytest.raises(InvalidInputError, match="Dataflow's workers cannot read"):
+        look(source, beam=beam)

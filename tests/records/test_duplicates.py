@@ -1,0 +1,120 @@
+import io
+import os
+import shutil
+
+import numpy as np
+import pytest
+from pictures import encoded, scene
+from PIL import Image, ImageDraw, ImageEnhance
+from projects import make_spec
+from sources import kinds, look
+
+from tpuline.components.validate import validate
+from tpuline.pipelines.converting import convert_spec
+from tpuline.records import images, lookalikes
+from tpuline.records.sketches import sketch
+from tpuline.specs import InvalidInputError
+
+EDITS = {
+    "compressed": lambda image: encoded(image, quality=30),
+    "halved": lambda image: encoded(image.resize((image.width // 2, image.height // 2))),
+    "squashed": lambda image: encoded(image.resize((224, 224))),
+    "webp": lambda image: encoded(image, "WEBP"),
+    "brighter": lambda image: encoded(ImageEnhance.Brightness(image).enhance(1.05)),
+}
+
+
+def groups(sketches):
+    rows = np.frombuffer(b"".join(sketches), np.uint8).reshape(len(sketches), -1)
+    return lookalikes.group_alike(rows, np.arange(len(rows)), np.zeros(len(rows), bool))
+
+
+def put(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+
+
+def test_each_kind_of_copy_gets_its_own_finding(colours):
+    original, smaller = encoded(scene(0)), encoded(scene(0, (100, 75)), "PNG")
+    for name, content in {
+        "train/blue/a.jpg": original,
+        "train/blue/exact.jpg": original,
+        "train/blue/near.png": smaller,
+        "train/red/conflict.jpg": encoded(scene(0), quality=50),
+        "validation/blue/leak.png": encoded(scene(0, (320, 240)), "PNG"),
+        "validation/red/b.jpg": encoded(scene(1)),
+        "test/red/from_validation.jpg": encoded(scene(1)),
+    }.items():
+        put(colours / name, content)
+    found = look(colours, max_bad=0)
+    assert kinds(found) == {
+        ("warned", "duplicate", "exact.jpg"),
+        ("warned", "near_duplicate", "near.png"),
+        ("warned", "label_conflict", "conflict.jpg"),
+        ("excluded", "leak", "leak.png"),
+        ("excluded", "leak", "from_validation.jpg"),
+    }
+    assert all("a.jpg" in f.detail or "b.jpg" in f.detail for f in found.inventory.findings)
+    assert found.inventory.examples == {"train": 28, "validation": 14}
+    assert {kind for _, kind, _ in kinds(look(colours, duplicates="exact"))} == {
+        "duplicate",
+        "leak",
+    }
+
+
+def test_a_validation_split_of_copies_converts_but_never_trains(colours, tmp_path):
+    shutil.rmtree(colours / "validation")
+    shutil.copytree(colours / "train", colours / "validation")
+    spec = make_spec(colours, tmp_path / "output")
+    with pytest.raises(InvalidInputError, match="nothing is left to score"):
+        validate(spec)
+    made = convert_spec(spec)
+    assert made.records.manifest.examples == {"train": 24, "validation": 0}
+    assert made.inventory.findings[-1].kind == "nothing_to_score"
+
+
+def test_pictures_that_differ_only_in_colour_or_in_one_spot_or_are_blank_stay_apart():
+    grey = scene(0).convert("L")
+    dark = grey.point(lambda level: level // 4)
+    spotted = grey.convert("RGB")
+    ImageDraw.Draw(spotted).ellipse((70, 50, 78, 58), "black")
+    pictures = [
+        grey.convert("RGB"),
+        spotted,
+        Image.merge("RGB", (grey, dark, dark)),
+        Image.merge("RGB", (dark, dark, grey)),
+        Image.new("RGB", (99, 99), (200, 200, 200)),
+        Image.new("RGB", (99, 99), (201, 200, 200)),
+    ]
+    assert groups([sketch(picture) for picture in pictures]).tolist() == list(range(6))
+
+
+def test_the_search_finds_what_comparing_all_pairs_finds():
+    random = np.random.default_rng(0)
+    pictures = [scene(seed, (64, 48)) for seed in range(3000)]
+    pictures += [Image.blend(p, pictures[-1], random.uniform(0, 0.1)) for p in pictures[:1000]]
+    sketches = [sketch(picture) for picture in pictures]
+    grey = np.array([np.frombuffer(s, np.uint8)[:1024] for s in sketches], float)
+    close = np.argwhere(np.tril(np.corrcoef(grey) > 0.993, -1))
+    assert len(close) > 800
+    found = groups(sketches)
+    assert np.array_equal(found[close[:, 0]], found[close[:, 1]])
+    assert len(set(found[:3000])) == 3000
+
+
+def test_the_flowers_have_two_duplicates_and_no_more(real_data):
+    findings = [f for f in look(real_data / "flowers").inventory.findings if f.action != "ignored"]
+    assert [(f.kind, os.path.relpath(f.path, real_data / "flowers")) for f in findings] == [
+        ("label_conflict", "tulips/15922772266_1167a06620.jpg"),
+        ("duplicate", "sunflowers/15072973261_73e2912ef2_n.jpg"),
+    ]
+    assert "roses/15922772266_1167a06620.jpg" in findings[0].detail
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_edited_copies_of_real_photos_are_found(real_data, edit):
+    photos = [path.read_bytes() for path in sorted(real_data.glob("flowers/*/*.jpg"))[::10]]
+    copies = [EDITS[edit](Image.open(io.BytesIO(photo))) for photo in photos]
+    found = groups([images.decode(content).sketch for content in photos + copies])
+    assert found[: len(photos)].tolist() == list(range(len(photos)))
+    assert np.mean(found[len(photos) :] == found[: len(photos)]) >= 0.97
