@@ -40,5 +40,5 @@ examples check-examples: install
 # Resolves every dependency afresh. Run it with Python 3.11, so that the pins suit all versions.
 pins:
 	$(PYTHON) -m venv --clear build/pins
-	build/pins/bin/python -m pip install --quiet '.[dev]'
+	build/pins/bin/python -m pip install --quiet '.[beam,bigtable,dev]'
 	build/pins/bin/python -m pip freeze --all --exclude pip --exclude tpuline > requirements.txt

@@ -8,13 +8,14 @@ import pickle
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
 from tpuline.cloud import gcs, places
 from tpuline.specs.addresses import in_bucket
 from tpuline.specs.data import BeamSpec
-from tpuline.specs.errors import TpulineError, explain, missing_extra
+from tpuline.specs.errors import InvalidInputError, TpulineError, explain, missing_extra
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -24,24 +25,13 @@ def beam_map(
     spec: BeamSpec, staging: str, work: Callable[[T], R], items: Sequence[T]
 ) -> Iterator[R]:
     """Like `map`. `work` must be importable on the workers, and safe to repeat."""
-    try:
-        import apache_beam as beam
-    except ImportError:
-        raise missing_extra("data.beam", "beam") from None
-    options = pipeline_options(spec, staging)
     job = f"{staging}/job-{uuid.uuid4().hex}"
+    pipeline = build_pipeline(spec, staging, job, len(items))
     try:
-        for index, item in enumerate(items):
-            _put(f"{job}/item-{index}", (work, item))
-        try:
-            with beam.Pipeline(options=options) as pipeline:
-                indices = pipeline | beam.Create(range(len(items)), reshuffle=True)
-                _ = indices | "Work" >> beam.Map(_run, job)
-        except Exception as error:  # Each runner has kinds of its own.
-            raise TpulineError(
-                f"data.beam: the job failed ({explain(error)}). Check data.beam.options and the "
-                "job's log, and run again."
-            ) from error
+        puts = ((f"{job}/item-{index}", (work, item)) for index, item in enumerate(items))
+        with ThreadPoolExecutor(gcs.CONNECTIONS) as pool:
+            list(pool.map(lambda put: _put(*put), puts))
+        _run_to_end(pipeline)
         for index in range(len(items)):
             result = _get(f"{job}/result-{index}")
             if isinstance(result, TpulineError):
@@ -51,12 +41,40 @@ def beam_map(
         remove(job)
 
 
-def pipeline_options(spec: BeamSpec, staging: str) -> Any:
-    from apache_beam.options.pipeline_options import PipelineOptions
-
+def build_pipeline(spec: BeamSpec, staging: str, job: str, count: int) -> Any:
+    try:
+        import apache_beam as beam
+    except ImportError:
+        raise missing_extra("data.beam", "beam") from None
     # The user's flags come last, and so win.
     flags = [f"--runner={spec.runner}", f"--temp_location={staging}/temp", *spec.options]
-    return PipelineOptions(flags)
+    try:
+        options = beam.options.pipeline_options.PipelineOptions(flags)
+        options.get_all_options()
+        pipeline = beam.Pipeline(options=options)
+    except (ValueError, SystemExit) as error:  # argparse prints its complaint, and exits.
+        cause = "see above" if isinstance(error, SystemExit) else " ".join(str(error).split())
+        raise InvalidInputError(
+            f"data.beam.options: Beam refuses them ({cause}). Write each as --name=value."
+        ) from None
+    _ = pipeline | beam.Create(range(count), reshuffle=True) | "Work" >> beam.Map(_run, job)
+    return pipeline
+
+
+def _run_to_end(pipeline: Any) -> None:
+    running = None
+    try:
+        running = pipeline.run()
+        running.wait_until_finish()
+    except KeyboardInterrupt:
+        if running:
+            running.cancel()  # A job in the cloud would go on, and be billed.
+        raise
+    except Exception as error:  # Each runner has kinds of its own.
+        raise TpulineError(
+            f"data.beam: the job failed ({explain(error)}). Check data.beam.options and the job's "
+            "log, and run again."
+        ) from error
 
 
 def remove(folder: str) -> None:

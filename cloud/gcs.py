@@ -56,7 +56,8 @@ def read(uri: str, start: int = 0, size: int | None = None) -> bytes:
 
     with _explained(uri):
         try:
-            return _until_sound(lambda: _blob(uri).download_as_bytes(retry=_retry(), **part))
+            download: Callable[..., bytes] = _blob(uri).download_as_bytes
+            return _until_sound(lambda: download(retry=_retry(), **part))
         except NotFound:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), uri) from None
 

@@ -106,7 +106,7 @@ class _Columns:
                     "the cell empty to have it chosen."
                 )
             if label not in names:
-                names[label] = class_name(label, place)
+                names[label] = class_name(label.replace("\xa0", " "), place)
             group = None if self._group is None else row.cell(self._group)
             split = _SPLIT_WORDS.get(word.lower())
             yield Entry(row.line, row.cell(self._path), names[label], split, group)

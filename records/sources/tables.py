@@ -16,6 +16,8 @@ from tpuline.specs.text import decode
 # The rarer first, to settle a tie: a comma is often part of a name, and a tab hardly ever.
 _DELIMITERS = "\t;|,"
 _SAMPLE_ROWS = 200
+_SAMPLE_LETTERS = 1_000
+_JSON_OBJECT = re.compile(r"""^\s*\[?\s*\{\s*["']""", re.MULTILINE)
 _INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
 _IMAGE_NAME = re.compile(f"({'|'.join(map(re.escape, sorted(IMAGE_ENDINGS)))})\\b", re.IGNORECASE)
 _BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
@@ -43,11 +45,12 @@ def read_table(path: str, content: bytes, is_heading: Callable[[str], bool]) -> 
     """`is_heading` says whether a cell is a known name of a column."""
     text = _INVISIBLE.sub("", decode(content))
     if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
         raise InvalidInputError(
-            f"{path} is not a text file. Name a folder of classes, a label file, a zip or a tar. "
-            "Save a spreadsheet as CSV first."
+            f"{path}:{line}: a zero byte, so this is not a text file. Name a folder of classes, a "
+            "label file, a zip or a tar. Save a spreadsheet as CSV first."
         )
-    if re.match(r"\s*\[?\s*\{", text):
+    if _JSON_OBJECT.search(text[:_SAMPLE_LETTERS]):
         return _from_json(path, text)
     rows = list(_rows(path, text, _delimiter(text, is_heading)))
     for row in rows:

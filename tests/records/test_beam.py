@@ -4,9 +4,11 @@ import pytest
 from pictures import encoded, scene
 from sources import files_of, look, write
 
+from tpuline.cloud.beam import build_pipeline
 from tpuline.records import examining, layout
 from tpuline.records.conversion import convert
 from tpuline.specs import DataSpec, InvalidInputError, TpulineError
+from tpuline.specs.data import BeamSpec
 
 LOCAL = {"runner": "FnApiRunner"}
 
@@ -51,3 +53,21 @@ def test_dataflow_is_refused_files_that_only_this_machine_has(source):
     beam = {"runner": "DataflowRunner", "staging": "gs://data/staging", "options": options}
     with pytest.raises(InvalidInputError, match="Dataflow's workers cannot read"):
         look(source, beam=beam)
+
+
+def test_a_flag_that_beam_refuses_is_the_specs_mistake(source):
+    with pytest.raises(InvalidInputError, match=r"data\.beam\.options"):
+        look(source, beam=LOCAL | {"options": ["--direct_num_workers=many"]})
+
+
+def test_dataflows_runner_accepts_the_job(bucket):
+    """As far as it goes without Google: the options are checked and the job is built."""
+    options = ("--project=proj", "--region=us-central1", "--sdk_container_image=image", "--no_auth")
+    spec = BeamSpec(
+        runner="DataflowRunner", staging="gs://data/staging", options=(*options, "--dry_run=true")
+    )
+    job = build_pipeline(spec, spec.staging, "gs://data/staging/job", 3).run().job
+    assert job.google_cloud_options.temp_location.startswith("gs://data/staging/temp")
+    assert "Work" in [
+        step.unique_name for step in job.proto_pipeline.components.transforms.values()
+    ]
