@@ -21,6 +21,7 @@ from tpuline.records.images import ImageFacts
 from tpuline.records.pictures import CONVERSION, Converted, Picture
 from tpuline.specs.addresses import in_bucket
 from tpuline.specs.errors import TpulineError
+from tpuline.specs.text import name_bytes
 
 _FORMAT_VERSION = 1
 _SCHEMA = """
@@ -55,7 +56,7 @@ class Cache:
 
     def by_stamp(self, path: str, stamp: str) -> Picture | None:
         query = "SELECT pictures.* FROM files JOIN pictures USING (digest) WHERE path=? AND stamp=?"
-        rows = self._ask(query, os.fsencode(path), stamp) if stamp else None
+        rows = self._ask(query, name_bytes(path), stamp) if stamp else None
         return self._picture(*rows[0]) if rows else None
 
     def by_digest(self, digest: str) -> Picture | None:
@@ -70,7 +71,7 @@ class Cache:
         if not self._writable:
             return
         known = [one for one in found if one[2].digest]
-        stamps = [(os.fsencode(path), stamp, p.digest) for path, stamp, p in known if stamp]
+        stamps = [(name_bytes(path), stamp, p.digest) for path, stamp, p in known if stamp]
         with self._writing() as database:
             database.executemany(
                 f"INSERT OR IGNORE INTO pictures VALUES ({','.join('?' * 13)})",
@@ -80,13 +81,13 @@ class Cache:
 
     def shard_index(self, path: str, stamp: str) -> str | None:
         query = "SELECT contents FROM shards WHERE path=? AND stamp=?"
-        rows = self._ask(query, os.fsencode(path), stamp)
+        rows = self._ask(query, name_bytes(path), stamp)
         return rows[0][0] if rows else None
 
     def remember_shard(self, path: str, stamp: str, index: str) -> None:
         if stamp and self._writable:
             with self._writing() as database:
-                row = os.fsencode(path), stamp, index
+                row = name_bytes(path), stamp, index
                 database.execute("REPLACE INTO shards VALUES (?,?,?)", row)
 
     def copy(self, name: str, stamp: str, write: Callable[[BinaryIO], None]) -> str:

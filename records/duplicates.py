@@ -6,6 +6,7 @@ import numpy as np
 
 from tpuline.records.examples import Example
 from tpuline.records.lookalikes import group_alike
+from tpuline.records.sketches import Sketches
 from tpuline.specs.errors import Finding, warning
 
 # Below this many pixels on the short side, different pictures often look alike.
@@ -14,7 +15,7 @@ _RANKS = {"train": 0, "validation": 1, "test": 2}
 
 
 def find_copies(
-    examples: Sequence[Example], sketches: np.ndarray | None, rows: Sequence[int]
+    examples: Sequence[Example], sketches: Sketches | None, rows: Sequence[int]
 ) -> list[list[int]]:
     """The positions of each picture that is there more than once.
 

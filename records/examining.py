@@ -20,11 +20,10 @@ Keep = Callable[[int, Picture], None]
 
 
 def examine_files(
-    files: Sequence[File], data: DataSpec, cache: Cache, progress: Progress
-) -> tuple[list[Picture], Sketches]:
-    """The pictures come without their sketches, which would fill the memory."""
+    files: Sequence[File], data: DataSpec, cache: Cache, sketches: Sketches, progress: Progress
+) -> list[Picture]:
+    """The pictures come without their sketches, which go into `sketches`."""
     pictures = [Picture("")] * len(files)
-    sketches = Sketches(len(files))
 
     def keep(index: int, picture: Picture) -> None:
         pictures[index] = Picture(*picture[:-1])
@@ -40,7 +39,7 @@ def examine_files(
         pending = _recognise(files, pending, cache, keep, progress)
     if pending:
         _decode(files, pending, data, cache, keep, progress)
-    return pictures, sketches
+    return pictures
 
 
 def _refusal(file: File) -> Picture | None:

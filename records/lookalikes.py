@@ -8,7 +8,7 @@ import hashlib
 
 import numpy as np
 
-from tpuline.records.sketches import GREY_BYTES, SIDE
+from tpuline.records.sketches import GREY_BYTES, SIDE, Sketches
 
 # Distances are between grey levels with the mean taken off and the contrast made equal: 0 is
 # identical and 1.4 unrelated. Resized photos lie within 0.15, and different ones beyond 0.35.
@@ -29,7 +29,7 @@ _BLOCK = SIDE // _COARSE
 _CHUNK = 2048
 
 
-def group_alike(sketches: np.ndarray, rows: np.ndarray, small: np.ndarray) -> np.ndarray:
+def group_alike(sketches: Sketches, rows: np.ndarray, small: np.ndarray) -> np.ndarray:
     """For each of `rows`, the position of the first that shows the same picture."""
     coarse, lengths = _coarse(sketches, rows)
     telling = np.flatnonzero(lengths >= _LEAST_CONTRAST * SIDE)
@@ -46,7 +46,7 @@ def group_alike(sketches: np.ndarray, rows: np.ndarray, small: np.ndarray) -> np
             limits = np.where(small[one] & small[other], _SMALL_DISTANCE, _DISTANCE)
             open_ = (gaps <= 1.01 * limits) & (groups[one] != groups[other])
             one, other = one[open_], other[open_]
-            alike = _alike(sketches[rows[one]], sketches[rows[other]], limits[open_])
+            alike = _alike(sketches.take(rows[one]), sketches.take(rows[other]), limits[open_])
             for pair in zip(one[alike].tolist(), other[alike].tolist(), strict=True):
                 _join(groups, *pair)
         while not np.array_equal(groups, roots := groups[groups]):
@@ -54,11 +54,11 @@ def group_alike(sketches: np.ndarray, rows: np.ndarray, small: np.ndarray) -> np
     return groups
 
 
-def _coarse(sketches: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _coarse(sketches: Sketches, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Sums over 8x8 blocks, centred and times 64 to stay whole; and each sketch's length."""
     coarse, lengths = np.empty((len(rows), _COARSE**2), np.float32), np.empty(len(rows))
     for start in range(0, len(rows), _CHUNK):
-        grey = sketches[rows[start : start + _CHUNK], :GREY_BYTES]
+        grey = sketches.take(rows[start : start + _CHUNK])[:, :GREY_BYTES]
         blocks = grey.reshape(-1, _COARSE, _BLOCK, SIDE).sum(axis=2, dtype=np.int32)
         sums = np.einsum("ijk->ij", blocks.reshape(-1, _COARSE**2, _BLOCK))
         totals = sums.sum(axis=1)

@@ -3,7 +3,6 @@
 It also runs on Beam's workers, so it takes and gives plain values.
 """
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from tpuline.records.examples import Example
 from tpuline.records.pictures import read_all
 from tpuline.specs.errors import TpulineError
 from tpuline.specs.manifests import Shard, Split
+from tpuline.specs.text import name_bytes
 
 
 class ShardJob(NamedTuple):
@@ -52,7 +52,7 @@ def _encode(example: Example, image: bytes, label: int) -> bytes:
             "image/channels": 3,
             "image/colorspace": b"RGB",
             "image/format": b"JPEG",
-            "image/filename": os.fsencode(example.name),
+            "image/filename": name_bytes(example.name),
         }
     )
 

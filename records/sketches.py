@@ -1,16 +1,19 @@
 """A picture in a kilobyte, which stays alike when the picture is resized or encoded again."""
 
-import mmap
+import errno
+import os
 import tempfile
+from typing import Self
 
 import numpy as np
 from PIL import Image
+
+from tpuline.specs.errors import TpulineError
 
 SIDE = 32
 _COLOUR_SIDE = 4
 GREY_BYTES = SIDE * SIDE
 _SKETCH_BYTES = GREY_BYTES + 3 * _COLOUR_SIDE**2
-_IN_MEMORY_BYTES = 256 << 20
 
 
 def sketch(picture: Image.Image, box: tuple[float, float, float, float] | None = None) -> bytes:
@@ -20,21 +23,26 @@ def sketch(picture: Image.Image, box: tuple[float, float, float, float] | None =
 
 
 class Sketches:
-    """One row for each image. Many of them lie in a temporary file, which the system can page."""
+    """One row for each image, in a temporary file: a million would take a gigabyte of memory."""
 
-    def __init__(self, count: int) -> None:
-        size = max(1, count) * _SKETCH_BYTES
-        if size <= _IN_MEMORY_BYTES:
-            self._bytes = mmap.mmap(-1, size)
-        else:
-            with tempfile.TemporaryFile() as file:
-                # Written out, so that a full disk is an error now and not a crash later.
-                for start in range(0, size, 1 << 20):
-                    file.write(bytes(min(1 << 20, size - start)))
-                file.flush()
-                self._bytes = mmap.mmap(file.fileno(), size)
-        self.rows = np.frombuffer(self._bytes, np.uint8).reshape(-1, _SKETCH_BYTES)
+    def __enter__(self) -> Self:
+        self._file = tempfile.TemporaryFile(buffering=0)
+        return self
 
-    def put(self, index: int, sketch: bytes) -> None:
-        start = index * _SKETCH_BYTES
-        self._bytes[start : start + len(sketch)] = sketch
+    def __exit__(self, *failure: object) -> None:
+        self._file.close()
+
+    def put(self, row: int, sketch: bytes) -> None:
+        try:
+            if os.pwrite(self._file.fileno(), sketch, row * _SKETCH_BYTES) < len(sketch):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        except OSError as error:
+            raise TpulineError(
+                f"{tempfile.gettempdir()}: {error.strerror}. Free some space there, or set TMPDIR "
+                "to another folder."
+            ) from None
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        file = self._file.fileno()
+        parts = [os.pread(file, _SKETCH_BYTES, row * _SKETCH_BYTES) for row in rows.tolist()]
+        return np.frombuffer(b"".join(parts), np.uint8).reshape(len(rows), _SKETCH_BYTES)

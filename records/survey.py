@@ -13,6 +13,7 @@ from tpuline.records.cache import Cache
 from tpuline.records.examining import examine_files
 from tpuline.records.examples import Example, read_examples, read_shards, write_examples
 from tpuline.records.pictures import Picture
+from tpuline.records.sketches import Sketches
 from tpuline.records.sources.listing import ExistingShard, Listing
 from tpuline.records.sources.reading import list_source
 from tpuline.specs.data import DataSpec
@@ -60,24 +61,26 @@ def survey(
             return survey(data, progress, fresh, hosts)
     listing = list_source(data, cache, progress)
     groups = splits.find_groups(listing, data.group)
-    pictures, sketches = examine_files([c.file for c in listing.candidates], data, cache, progress)
-    rows = _readable(listing, pictures, data)
+    files = [candidate.file for candidate in listing.candidates]
+    with Sketches() as sketches:
+        pictures = examine_files(files, data, cache, sketches, progress)
+        rows = _readable(listing, pictures, data)
+        examples = _place(listing, pictures, groups, rows, data)
+        near = sketches if data.duplicates == "near" else None
+        copies = duplicates.find_copies(examples, near, rows)
     own_split = listing.has("validation")
-    examples = _place(listing, pictures, groups, rows, data)
     _check_settings(listing, data, own_split)
 
     source = data.source if "://" in data.source else os.path.abspath(data.source)
     classes = _classes(listing, examples, source)
-    if problem := balance.unusable(
-        source, classes, _counts(classes, examples), own_split=own_split
-    ):
+    with_leaks = _counts(classes, examples)
+    if problem := balance.unusable(source, classes, with_leaks, own_split=own_split):
         raise InvalidInputError(problem, listing.findings)
-    near = sketches.rows if data.duplicates == "near" else None
-    examples, repeats = duplicates.judge(examples, duplicates.find_copies(examples, near, rows))
+    examples, repeats = duplicates.judge(examples, copies)
     counts = _counts(classes, examples)
     shards = _usable_shards(listing, examples, hosts)
     inventory = Inventory(
-        fingerprint=_fingerprint(examples, shards),
+        fingerprint=_fingerprint(examples, listing.shards),
         classes=classes,
         examples={split: sum(by_class) for split, by_class in counts.items()},
         class_counts=counts,

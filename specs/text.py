@@ -1,6 +1,11 @@
-"""Turns the bytes of a file that a person saved into text."""
+"""Between bytes and text, in the same way under every locale."""
 
 import codecs
+
+
+def name_bytes(name: str) -> bytes:
+    """A file's name as UTF-8. Bytes that were not UTF-8 on the disk come back as they were."""
+    return name.encode(errors="surrogateescape")
 
 
 def decode(raw: bytes) -> str:

@@ -48,8 +48,10 @@ components:
             parameters:
               data:
                 runtimeValue:
-                  constant: '{"source": "photos/", "validation": 0.2, "max_bad": 0.01,
-                    "seed": 0}'
+                  constant: '{"source": "photos/", "validation": 0.2, "images": null,
+                    "columns": {"path": null, "label": null, "split": null}, "group":
+                    null, "first_label": null, "classes": null, "duplicates": "near",
+                    "max_side": null, "max_bad": 0.01, "seed": 0, "beam": null}'
               output:
                 runtimeValue:
                   constant: '"runs/flowers"'
@@ -312,8 +314,11 @@ components:
               spec:
                 runtimeValue:
                   constant: '{"name": "flowers", "task": "classification", "preset":
-                    null, "data": {"source": "photos/", "validation": 0.2, "max_bad":
-                    0.01, "seed": 0}, "model": {"name": "resnet18", "weights": "hf://timm/resnet18.a1_in1k",
+                    null, "data": {"source": "photos/", "validation": 0.2, "images":
+                    null, "columns": {"path": null, "label": null, "split": null},
+                    "group": null, "first_label": null, "classes": null, "duplicates":
+                    "near", "max_side": null, "max_bad": 0.01, "seed": 0, "beam":
+                    null}, "model": {"name": "resnet18", "weights": "hf://timm/resnet18.a1_in1k",
                     "image_size": 160, "centre_crop": 0.875, "freeze": "backbone"},
                     "train": {"epochs": 5.0, "steps": null, "batch_size": 32, "eval_batch_size":
                     null, "optimizer": "adamw", "learning_rate": null, "weight_decay":

@@ -48,8 +48,11 @@ components:
             parameters:
               data:
                 runtimeValue:
-                  constant: '{"source": "dataset/", "validation": null, "max_bad":
-                    0.05, "seed": 0}'
+                  constant: '{"source": "dataset/", "validation": null, "images":
+                    null, "columns": {"path": null, "label": null, "split": null},
+                    "group": null, "first_label": null, "classes": null, "duplicates":
+                    "near", "max_side": null, "max_bad": 0.05, "seed": 0, "beam":
+                    null}'
               output:
                 runtimeValue:
                   constant: '"runs/from-scratch"'
@@ -312,15 +315,18 @@ components:
               spec:
                 runtimeValue:
                   constant: '{"name": "from-scratch", "task": "classification", "preset":
-                    null, "data": {"source": "dataset/", "validation": null, "max_bad":
-                    0.05, "seed": 0}, "model": {"name": "efficientnet-b0", "weights":
-                    null, "image_size": null, "centre_crop": 0.875, "freeze": "none"},
-                    "train": {"epochs": 60.0, "steps": null, "batch_size": 128, "eval_batch_size":
-                    null, "optimizer": "adamw", "learning_rate": null, "weight_decay":
-                    0.0001, "label_smoothing": 0.1, "min_crop_area": 0.08, "flip":
-                    true, "seed": 0, "checkpoint_every": null, "backend": "auto"},
-                    "gate": {"min": null, "max_drop": 0.0}, "output": "runs/from-scratch",
-                    "cloud": null, "schedule": null, "notify": null}'
+                    null, "data": {"source": "dataset/", "validation": null, "images":
+                    null, "columns": {"path": null, "label": null, "split": null},
+                    "group": null, "first_label": null, "classes": null, "duplicates":
+                    "near", "max_side": null, "max_bad": 0.05, "seed": 0, "beam":
+                    null}, "model": {"name": "efficientnet-b0", "weights": null, "image_size":
+                    null, "centre_crop": 0.875, "freeze": "none"}, "train": {"epochs":
+                    60.0, "steps": null, "batch_size": 128, "eval_batch_size": null,
+                    "optimizer": "adamw", "learning_rate": null, "weight_decay": 0.0001,
+                    "label_smoothing": 0.1, "min_crop_area": 0.08, "flip": true, "seed":
+                    0, "checkpoint_every": null, "backend": "auto"}, "gate": {"min":
+                    null, "max_drop": 0.0}, "output": "runs/from-scratch", "cloud":
+                    null, "schedule": null, "notify": null}'
           taskInfo:
             name: validate-op
     inputDefinitions:

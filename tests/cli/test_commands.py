@@ -29,7 +29,8 @@ def spec(tmp_path):
         (["--help"], {"tensorflow", "keras", "kfp", "numpy"}),
         (["schema"], {"tensorflow", "keras", "kfp"}),
         (["compile", "spec.yaml", "-o", "pipeline.yaml"], {"tensorflow", "keras"}),
-        (["convert", "spec.yaml"], {"tensorflow", "keras"}),
+        (["check", "spec.yaml"], {"tensorflow", "keras", "kfp"}),
+        (["convert", "spec.yaml"], {"tensorflow", "keras", "kfp", "google.cloud.storage"}),
     ],
 )
 def test_light_commands_import_nothing_heavy(spec, arguments, unwanted):
@@ -53,7 +54,7 @@ def test_check_and_convert_print_one_json_object(spec):
 
     converted = json.loads(invoke("convert", spec, "--json").stdout)
     assert Path(converted.pop("records"), "validation-00000-of-00001").is_file()
-    assert converted == checked
+    assert converted == checked | {"bigtable": None}
 
     refused = invoke("check", spec, "data.max_bad=0", "--json")
     assert (refused.exit_code, json.loads(refused.stdout)["findings"]) == (2, [finding])

@@ -18,7 +18,7 @@ MARKUP = "<script>alert(1)</script>"
     [
         (InvalidInputError("bad data"), "invalid", "bad data"),
         (TpulineError("no luck"), "failed", "convert: no luck"),
-        (OSError(28, "No space left", "shard"), "failed", "convert: shard: No space left. Check"),
+        (OSError(28, "No space left", "shard"), "failed", "convert: shard: No space left. Free"),
         (KeyError("oops"), "failed", "convert: KeyError: 'oops'"),
     ],
 )

@@ -6,6 +6,7 @@ from safetensors.numpy import load_file
 
 from tpuline.components.evaluate import evaluate
 from tpuline.components.train import train
+from tpuline.specs import TpulineError
 
 
 def test_a_frozen_backbone_is_left_as_it_was(made, weights):
@@ -38,3 +39,11 @@ def test_each_family_learns_from_random_weights(made, tmp_path, name, steps):
     model = train(made.records.folder, spec.model, spec.train, tmp_path)
     scores = evaluate(model.folder, made.records.folder, tmp_path / "evaluation").validation
     assert scores.metrics["top1"] >= 12 / 13
+
+
+def test_a_damaged_shard_is_named_before_any_step_is_taken(made, tmp_path):
+    records = copy_of(made.records.folder, tmp_path)
+    flip_a_bit(records / "validation-00000-of-00001")
+    with pytest.raises(TpulineError, match="validation-00000-of-00001 is missing or has changed"):
+        train(records, made.spec.model, made.spec.train, tmp_path / "output")
+    assert not (tmp_path / "output").exists()

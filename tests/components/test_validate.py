@@ -1,7 +1,10 @@
+import shutil
+
 import pytest
-from pictures import write_colours
+from pictures import write_classes, write_colours
 from projects import make_spec
 
+from tpuline.cloud.registry import Registry
 from tpuline.components.validate import plan_run, validate
 from tpuline.specs import InvalidInputError
 
@@ -42,3 +45,13 @@ def test_what_counts_as_a_change(made, tmp_path, change, same_run, same_records)
     before, after = (plan_run(spec, validate(spec).inventory, None) for spec in specs)
     assert (before.key == after.key) == same_run
     assert (before.records_key == after.records_key) == same_records
+
+
+def test_drift_is_measured_against_the_champions_training_data(made, tmp_path):
+    Registry(tmp_path).register(made.export, "gone")
+    source = shutil.copytree(made.source, tmp_path / "source")
+    assert validate(make_spec(source, tmp_path)).inventory.findings == ()
+    write_classes(source / "train", {"red": 8}, salt="more")
+    [finding] = validate(make_spec(source, tmp_path)).inventory.findings
+    assert finding.kind == "class_drift"
+    assert "version 1, class shares moved: 'red' from 33.3% to 50.0%" in finding.detail

@@ -69,6 +69,21 @@ def test_the_same_data_and_spec_are_unchanged(first, spec):
     assert result.export == str(spec.parent / "output/registry/versions/1/saved_model")
 
 
+def test_the_same_images_as_a_packed_label_file_are_unchanged(spec):
+    photos = spec.parent / "photos"
+    paths = [path.relative_to(photos) for path in photos.glob("*/*/*")]
+    (photos / "labels.csv").write_text("".join(f"{p.parts[0]};{p};{p.parts[1]}\n" for p in paths))
+    archive = shutil.make_archive(spec.parent / "packed", "gztar", photos)
+    shutil.rmtree(photos)
+    assert run(spec, f"data.source={archive}").outcome == "unchanged"
+    reseeded = run(spec, f"data.source={archive}", "data.seed=1", "gate.max_drop=1")
+    assert (reseeded.outcome, reseeded.did["convert"], reseeded.evaluated) == (
+        "promoted",
+        "done",
+        13,
+    )
+
+
 PLAIN_KFP = """
 from kfp import components, local
 local.init(local.SubprocessRunner(use_venv=False))

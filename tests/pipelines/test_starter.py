@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from pictures import encoded, swatch, write_classes, write_colours
 
@@ -45,3 +47,11 @@ def test_the_demo_is_valid_and_keeps_a_users_edits(tmp_path):
     assert (sum(inventory.examples.values()), inventory.findings) == (1797, ())
     path.write_text("edited")
     assert prepare_demo(tmp_path).read_text() == "edited"
+
+
+def test_an_archive_gets_a_spec_too(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.make_archive("pets", "gztar", write_colours(tmp_path / "data"))
+    spec = load_spec(write_starter("pets.tar.gz")[0])
+    assert (spec.name, spec.data.source) == ("pets", str(tmp_path / "pets.tar.gz"))
+    assert spec.data.validation is None

@@ -12,7 +12,7 @@ from sources import kinds, look
 from tpuline.components.validate import validate
 from tpuline.pipelines.converting import convert_spec
 from tpuline.records import images, lookalikes
-from tpuline.records.sketches import sketch
+from tpuline.records.sketches import Sketches, sketch
 from tpuline.specs import InvalidInputError
 
 EDITS = {
@@ -25,8 +25,11 @@ EDITS = {
 
 
 def groups(sketches):
-    rows = np.frombuffer(b"".join(sketches), np.uint8).reshape(len(sketches), -1)
-    return lookalikes.group_alike(rows, np.arange(len(rows)), np.zeros(len(rows), bool))
+    rows = np.arange(len(sketches))
+    with Sketches() as stored:
+        for row in rows:
+            stored.put(row, sketches[row])
+        return lookalikes.group_alike(stored, rows, np.zeros(len(rows), bool))
 
 
 def put(path, content):

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import unicodedata
@@ -218,3 +219,13 @@ def test_settings_that_cannot_train(tmp_path):
     ]:
         with pytest.raises(InvalidInputError, match=words):
             look(source, **settings)
+
+
+def test_a_saved_survey_of_plain_files_needs_none_of_the_later_keys(colours, tmp_path):
+    found = look(colours)
+    found.save(tmp_path)
+    (tmp_path / "shards.jsonl").unlink()
+    keys = ("path", "label", "split", "digest", "size", "width", "height", "clean_jpeg")
+    lines = [json.dumps({key: getattr(e, key) for key in keys}) for e in found.examples]
+    (tmp_path / "examples.jsonl").write_text("\n".join(lines))
+    assert Survey.load(tmp_path) == found
