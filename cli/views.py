@@ -33,8 +33,8 @@ _STYLES = {
 
 def short(path: str | Path) -> str:
     """Relative to the working folder, if it lies below it."""
-    path, here = Path(path), Path.cwd()
-    return str(path.relative_to(here) if path.is_relative_to(here) else path)
+    here = Path.cwd()
+    return str(Path(path).relative_to(here) if Path(path).is_relative_to(here) else path)
 
 
 def command(*words: str | Path) -> str:

@@ -5,18 +5,25 @@ import io
 import numpy as np
 from PIL import Image
 
+ADVICE = "save it as a PNG of 8 or 16 bits"
+_BITS, _PHOTOMETRIC, _PLANES = 258, 262, 284  # TIFF's tags.
 
-class NoFixedRangeError(Exception):
-    pass
+
+class PixelsError(Exception):
+    """Its message is the cause, in words that can follow the file's name."""
 
 
 def to_rgb(image: Image.Image, repairs: list[str]) -> Image.Image:
     """Adds to `repairs` what it had to do."""
+    tags = getattr(image, "tag_v2", {})
+    if tags.get(_PLANES) == 2 and len(bits := tags.get(_BITS, ())) > 1 and bits[0] > 8:
+        raise PixelsError(f"a 16-bit TIFF in planes, which Pillow misreads; {ADVICE}")
+    image.load()
     if image.mode == "CMYK":
         repairs.append("cmyk")
         return _from_cmyk(image)
     if image.mode == "F" or image.mode.startswith("I"):
-        image = _to_eight_bits(image)
+        image = _to_eight_bits(image, tags.get(_BITS, (16,))[0], tags.get(_PHOTOMETRIC) == 0)
         repairs.append("deep_colour")
     if not image.has_transparency_data:
         return image.convert("RGB")
@@ -50,12 +57,13 @@ def _from_cmyk(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
+def _to_eight_bits(image: Image.Image, bits: int, zero_is_white: bool) -> Image.Image:
     """Pillow's own conversion clips at 255, which turns a 16-bit picture white."""
     values = np.asarray(image)
-    if image.mode == "F" or values.min() < 0 or values.max() > 65_535:
-        raise NoFixedRangeError("its pixels have no fixed range; save it with 8 or 16 bits")
-    grey = Image.fromarray(np.rint(values / np.float32(257)).astype(np.uint8))
+    if image.mode == "F" or bits > 16 or values.min() < 0 or values.max() >= 2**bits:
+        raise PixelsError(f"its pixels have no fixed range; {ADVICE}")
+    levels = np.rint(values * np.float32(255 / (2**bits - 1))).astype(np.uint8)
+    grey = Image.fromarray(255 - levels if zero_is_white else levels)
     if "transparency" in image.info:
         grey.putalpha(Image.fromarray(values != image.info["transparency"]))
     return grey

@@ -3,6 +3,8 @@
 import io
 import math
 import os
+import re
+import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from tpuline.records.sketches import SIDE, sketch
 # A 200-megapixel phone photo has 199,756,800 pixels, and takes under 100 MB.
 MAX_PIXELS = 2**28
 MAX_BYTES = 2**29
+_FEW_BYTES = 32
 _MAX_SIDE = 65_500  # JPEG's own limit.
 # TensorFlow refuses a JPEG that would take 512 MiB or more as RGB.
 _MOST_STORED_PIXELS = (2**29 - 1) // 3
@@ -22,6 +25,7 @@ _MOST_STORED_PIXELS = (2**29 - 1) // 3
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "PPM")
+_TIFF = (b"II*\0", b"MM\0*")
 # A file with one of these endings was meant as an example, so failing to read it is a loss.
 IMAGE_ENDINGS = frozenset(
     {".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".jxl"}
@@ -41,7 +45,7 @@ REPAIRS = {
     "exif_rotation": "turned upright, as its EXIF orientation says",
     "cmyk": "converted from CMYK to RGB",
     "alpha": "its transparent parts were laid on white",
-    "deep_colour": "scaled from 16 bits to 8",
+    "deep_colour": "scaled to 8 bits",
     "frames": "only its first frame is used",
     "irregular_jpeg": "an irregular JPEG, encoded afresh",
     "oversized": "shrunk to the largest size that TensorFlow decodes",
@@ -83,9 +87,7 @@ def has_image_ending(name: str) -> bool:
 def starts_as_image(head: bytes) -> bool:
     """By a file's first 16 bytes."""
     return (
-        head.startswith(
-            (jpeg.START + b"\xff", b"\x89PNG", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
-        )
+        head.startswith((jpeg.START + b"\xff", b"\x89PNG", b"GIF87a", b"GIF89a", *_TIFF))
         or (head[:4], head[8:12]) == (b"RIFF", b"WEBP")
         or head[4:12] in (b"ftypavif", b"ftypheic")
         or (head[:2], head[6:10]) == (b"BM", bytes(4))
@@ -123,7 +125,11 @@ def decode(content: bytes, max_side: int | None = None) -> Decoded:
         return _from_any_format(content, header, max_side)
     except (UnreadableImageError, MemoryError):
         raise
+    except colours.PixelsError as error:
+        raise UnreadableImageError(str(error)) from None
     except UnidentifiedImageError:
+        if content.startswith(_TIFF):
+            raise UnreadableImageError(f"a damaged or unusual TIFF; {colours.ADVICE}") from None
         raise UnreadableImageError(
             f"not an image in a format that is read ({', '.join(_FORMATS)})"
         ) from None
@@ -136,10 +142,10 @@ def decode(content: bytes, max_side: int | None = None) -> Decoded:
 def _from_common_jpeg(content: bytes, header: jpeg.Header, max_side: int | None) -> Decoded | None:
     size = header.width, header.height
     stored = _stored_size(size, max_side)
-    turn = _turn(header.exif)
+    turn = _TURNS.get(header.orientation)
     clean = turn is None and stored == size
     # Decoding at an eighth of the size still reads every coefficient, at a fraction of the cost.
-    least = (SIDE, SIDE) if clean else (2 * stored[0], 2 * stored[1])
+    least = (2 * SIDE, 2 * SIDE) if clean else (2 * stored[0], 2 * stored[1])
     pixels = _decode_strictly(content, "RGB", least)
     if pixels is None:
         return None
@@ -161,23 +167,22 @@ def _from_any_format(content: bytes, header: jpeg.Header | None, max_side: int |
     _stored_size(image.size, max_side)
     repairs = []
     if image.format in ("JPEG", "MPO"):
-        # Pillow fills a damaged part with grey, and says nothing.
+        # Pillow fills a damaged part with grey, and libjpeg reports only the first oddity it meets.
+        tidy = jpeg.without_strays(content, header) if header else content
         space = "CMYK" if image.mode == "CMYK" else "GRAY"
-        if _decode_strictly(content, space, (1, 1)) is None or not (header and header.regular):
+        if _decode_strictly(tidy, space, (1, 1)) is None or not (header and header.regular):
             repairs.append("irregular_jpeg")
     elif getattr(image, "is_animated", False):
         repairs.append("frames")
-    elif image.format == "PNG":
+    if image.format == "PNG":
+        _check_png(content)
         colours.mend_png_transparency(image, content)
-    was_turned = image.format == "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in _TURNS
-    image.load()  # This turns a TIFF, and finds EXIF that follows a PNG's pixels.
-    if was_turned:
-        repairs.append("exif_rotation")
-    turn = _turn(image.info.get("exif", b""))
-    try:
-        picture = colours.to_rgb(image, repairs)
-    except colours.NoFixedRangeError as error:
-        raise UnreadableImageError(str(error)) from None
+    if image.format == "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in _TURNS:
+        repairs.append("exif_rotation")  # Pillow turns it as it loads.
+    picture = colours.to_rgb(image, repairs)
+    # Only loading finds EXIF that follows a PNG's pixels.
+    exif = image.info.get("exif", b"")
+    turn = _TURNS.get(header.orientation if header else jpeg.exif_orientation(exif))
     stored = _stored_size(picture.size, max_side)
     if stored != picture.size:
         picture = picture.resize(stored, Image.Resampling.LANCZOS)
@@ -216,18 +221,6 @@ def _stored_size(size: tuple[int, int], max_side: int | None) -> tuple[int, int]
     return size if scale == 1 else (max(1, round(width * scale)), max(1, round(height * scale)))
 
 
-def _turn(exif: bytes) -> Image.Transpose | None:
-    """By EXIF alone. Pillow would also obey XMP, which browsers and the export do not."""
-    if not exif:
-        return None
-    try:
-        tags = Image.Exif()
-        tags.load(exif)
-        return _TURNS.get(tags.get(ExifTags.Base.Orientation, 1))
-    except Exception:  # A viewer shows a picture whose metadata is damaged, as it is stored.
-        return None
-
-
 def _decode_strictly(content: bytes, space: str, least: tuple[int, int]) -> np.ndarray | None:
     """None for a JPEG that not every decoder takes. Raises if part of the picture is lost."""
     try:
@@ -236,8 +229,29 @@ def _decode_strictly(content: bytes, space: str, least: tuple[int, int]) -> np.n
         )
     except ValueError as error:
         cause = str(error)
-        damaged = "Corrupt JPEG data" in cause and "extraneous bytes" not in cause
-        if damaged or "Premature end" in cause:
+        if "Premature end" in cause or (
+            "Corrupt JPEG" in cause and not _is_padding(content, cause)
+        ):
             raise UnreadableImageError(f"truncated or damaged ({cause})") from None
         return None
     return pixels
+
+
+def _is_padding(content: bytes, complaint: str) -> bool:
+    """Cameras pad their data. But many varied bytes are left over when the decoder lost its way."""
+    found = re.search(r"(\d+) extraneous bytes", complaint)
+    if not found:
+        return False
+    count, proper = int(found[1]), jpeg.without_trailer(content)
+    return count <= _FEW_BYTES or len(set(proper[-2 - count : -2])) <= 2
+
+
+def _check_png(content: bytes) -> None:
+    """Pillow skips the checksums of the pixels, and zeros can decode as black rows."""
+    at, view = 8, memoryview(content)
+    while at + 12 <= len(content):
+        end = at + 8 + int.from_bytes(view[at : at + 4])
+        is_pixels = content.startswith(b"IDAT", at + 4)
+        if is_pixels and zlib.crc32(view[at + 4 : end]).to_bytes(4) != content[end : end + 4]:
+            raise UnreadableImageError("truncated or damaged (its pixels fail their checksum)")
+        at = end + 4

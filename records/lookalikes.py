@@ -10,13 +10,8 @@ import numpy as np
 
 from tpuline.records.sketches import GREY_BYTES, SIDE, Sketches
 
-# Distances are between grey levels with the mean taken off and the contrast made equal: 0 is
-# identical and 1.4 unrelated. Resized photos lie within 0.15, and different ones beyond 0.35.
-_DISTANCE = 0.15
-# Different icons and characters come as close as 0.09.
-_SMALL_DISTANCE = 0.05
-# No one spot may differ by more than the picture's own contrast, as an added object does.
-_SPOT = 1.0
+# No one spot may differ by this share of the picture's contrast, as an added object does.
+_SPOT = 0.6
 _COLOUR_LEVELS = 24
 # With less contrast than this, in grey levels, a sketch tells nothing.
 _LEAST_CONTRAST = 2.0
@@ -29,8 +24,12 @@ _BLOCK = SIDE // _COARSE
 _CHUNK = 2048
 
 
-def group_alike(sketches: Sketches, rows: np.ndarray, small: np.ndarray) -> np.ndarray:
-    """For each of `rows`, the position of the first that shows the same picture."""
+def group_alike(sketches: Sketches, rows: np.ndarray, reach: np.ndarray) -> np.ndarray:
+    """For each of `rows`, the position of the first that shows the same picture.
+
+    Two are alike within the longer `reach` of the two. Distances are between grey levels with the
+    mean taken off and the contrast made equal: 0 is identical, and 1.4 is unrelated.
+    """
     coarse, lengths = _coarse(sketches, rows)
     telling = np.flatnonzero(lengths >= _LEAST_CONTRAST * SIDE)
     coarse = coarse[telling]
@@ -43,7 +42,7 @@ def group_alike(sketches: Sketches, rows: np.ndarray, small: np.ndarray) -> np.n
             chunk = order[start : start + _CHUNK + _NEIGHBOURS]
             one, other, gaps = _neighbours(coarse[chunk] * scale[chunk])
             one, other = telling[chunk[one]], telling[chunk[other]]
-            limits = np.where(small[one] & small[other], _SMALL_DISTANCE, _DISTANCE)
+            limits = np.maximum(reach[one], reach[other])
             open_ = (gaps <= 1.01 * limits) & (groups[one] != groups[other])
             one, other = one[open_], other[open_]
             alike = _alike(sketches.take(rows[one]), sketches.take(rows[other]), limits[open_])

@@ -1,4 +1,4 @@
-"""A picture in a kilobyte, which stays alike when the picture is resized or encoded again."""
+"""A picture in 304 bytes, which stays alike when the picture is resized or encoded again."""
 
 import errno
 import os
@@ -10,14 +10,14 @@ from PIL import Image
 
 from tpuline.specs.errors import TpulineError
 
-SIDE = 32
+SIDE = 16
 _COLOUR_SIDE = 4
 GREY_BYTES = SIDE * SIDE
 _SKETCH_BYTES = GREY_BYTES + 3 * _COLOUR_SIDE**2
 
 
 def sketch(picture: Image.Image, box: tuple[float, float, float, float] | None = None) -> bytes:
-    """32x32 grey levels, then 4x4 colours."""
+    """16x16 grey levels, then 4x4 colours."""
     small = picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR, box, reducing_gap=4)
     return small.convert("L").tobytes() + small.reduce(SIDE // _COLOUR_SIDE).tobytes()
 

@@ -10,11 +10,21 @@ def name_bytes(name: str) -> bytes:
 
 def decode(raw: bytes) -> str:
     """UTF-8, UTF-16 or Windows-1252, as editors and spreadsheets save them."""
+    return raw.decode(_encoding(raw), "replace")
+
+
+def is_legacy(raw: bytes) -> bool:
+    """Whether it is not Unicode, so that Windows-1252 is a guess."""
+    return _encoding(raw) == "cp1252"
+
+
+def _encoding(raw: bytes) -> str:
     if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", "replace")
+        return "utf-16"
     if raw[:4].count(0) == 2:  # UTF-16 without its mark: every other byte of plain letters is 0.
-        return raw.decode("utf-16-le" if raw[0] else "utf-16-be", "replace")
+        return "utf-16-le" if raw[0] else "utf-16-be"
     try:
-        return raw.decode("utf-8-sig")
+        raw.decode()
     except UnicodeDecodeError:
-        return raw.decode("cp1252", "replace")
+        return "cp1252"
+    return "utf-8-sig"

@@ -9,6 +9,8 @@ from importlib import import_module
 import pytest
 from projects import ROOT, tpuline
 
+from tpuline.records.images import REPAIRS
+
 FOLDERS = ("cli", "cloud", "components", "pipelines", "records", "specs", "trainers")
 
 
@@ -64,3 +66,14 @@ def test_a_clean_install_runs_the_demo_from_another_project(source, wheel, tmp_p
     result = json.loads(done.stdout)
     assert (done.returncode, result["outcome"]) == (0, "promoted")
     assert result["metrics"]["top1"] >= 0.93
+
+
+def test_the_manual_lists_every_kind_of_finding():
+    made = r'(?:\.(?:warn|ignore|exclude)\(\s*[\w.]+,\s*|warning\(\s*|kind=|warnings\[)"(\w+)"'
+    sources = [
+        path for folder in ("records", "components") for path in (ROOT / folder).rglob("*.py")
+    ]
+    kinds = {kind for path in sources for kind in re.findall(made, path.read_text())} | set(REPAIRS)
+    manual = (ROOT / "docs" / "checks.md").read_text()
+    assert len(kinds) > 40
+    assert sorted(kind for kind in kinds if f"`{kind}`" not in manual) == []

@@ -41,7 +41,7 @@ def _jpeg(encoded: tf.Tensor) -> tf.Tensor:
     encoded = _unless(orientation < 0, "a JPEG with stray bytes before its EXIF", encoded)
     unusual_inks = tf.cond(
         tf.equal(tf.io.extract_jpeg_shape(encoded)[2], 4),
-        lambda: contains(encoded, "ICC_PROFILE") | ~contains(encoded, "Adobe"),
+        lambda: contains(encoded, "ICC_PROFILE") | ~contains(encoded, r"\x00\x0eAdobe"),
         lambda: tf.constant(False),
     )
     encoded = _unless(unusual_inks, "a CMYK JPEG that needs its colour profile", encoded)

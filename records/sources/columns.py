@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from tpuline.records.images import has_image_ending
-from tpuline.records.sources.listing import SPLIT_NAMES, class_name
+from tpuline.records.sources.listing import SPLIT_WORDS, class_name
 from tpuline.records.sources.tables import SEVERAL, Row, Table, read_table
 from tpuline.records.sources.tree import File
 from tpuline.specs.data import DataSpec
 from tpuline.specs.errors import InvalidInputError, some_of
 from tpuline.specs.manifests import Split
+from tpuline.specs.text import is_legacy
 
 # Without case, spaces or punctuation. The long ones are those of Vertex AI's import files.
 _PATH_NAMES = (
@@ -23,14 +24,16 @@ _LABEL_NAMES = (
     *("classificationannotationdisplayname", "classificationannotationsdisplayname"),
 )
 _SPLIT_HEADINGS = ("split", "mluse", "dataitemresourcelabelsaiplatformgoogleapiscommluse")
-_SPLIT_WORDS: dict[str, Split | None] = {
-    **SPLIT_NAMES,
-    "validate": "validation",
-    "dev": "validation",
-    "eval": "validation",
-    "unassigned": None,
-    "": None,
-}
+# These may also head a column of something else.
+_LOOSE_SPLIT_HEADINGS = ("set", "subset", "dataset", "partition", "fold", "phase", "mode", "usage")
+_SPLIT_WORDS: dict[str, Split | None] = {**SPLIT_WORDS, "unassigned": None, "": None}
+_NO_HEADING = re.compile(r"(Unnamed: \d+|index)?")  # As pandas leaves its row numbers.
+# fastai's way of saying the split.
+_FLAG_HEADINGS = ("isvalid", "isval", "isvalidation")
+_FLAGS: dict[str, Split | None] = {"true": "validation", "false": "train", "": None}
+_FLAGS |= {"1": "validation", "0": "train"}
+# What text in a Cyrillic, Greek or East Asian code page looks like when read as Windows-1252.
+_GARBLED = re.compile(r"[^\0-\x7f]{3}|^[^\0-\x7f]{2}$")
 
 
 class Entry(NamedTuple):
@@ -45,16 +48,28 @@ def read_entries(file: File, data: DataSpec) -> list[Entry]:
     named = (data.columns.path, data.columns.label, data.columns.split, data.group)
     known = {*_PATH_NAMES, *_ID_NAMES, *_LABEL_NAMES, *_SPLIT_HEADINGS}
     known |= {_plain(name) for name in named if name and not name.isdecimal()} - {""}
-    table = read_table(file.path, file.read(), lambda cell: _plain(cell) in known)
+    content = file.read()
+    table = read_table(file.path, content, lambda cell: _plain(cell) in known)
     if not table.rows:
         raise InvalidInputError(
             f"{file.path} has no rows. Write one for each image, such as cat/1.jpg,cat."
         )
-    return list(_Columns(_align_optional_split(table), data).entries())
+    entries = list(_Columns(_align_optional_split(table), data).entries())
+    for entry in entries if is_legacy(content) else ():
+        if _GARBLED.search(entry.label):
+            raise InvalidInputError(
+                f"{file.path}:{entry.line}: the label reads '{entry.label}', so the file is "
+                "neither UTF-8 nor Windows-1252. Save it as UTF-8."
+            )
+    return entries
 
 
 def _plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def _is_train(cell: str) -> bool:
+    return SPLIT_WORDS.get(cell.lower()) == "train"
 
 
 def _align_optional_split(table: Table) -> Table:
@@ -85,13 +100,14 @@ class _Columns:
         if label is None and (named := self._named(_LABEL_NAMES)):
             label = self._only(named, "label")
         self._split = self._find_split(label) if split is None else split
-        self._label = self._find_label() if label is None else label
+        self._labels = self._find_labels() if label is None else [label]
+        self._words = _FLAGS if self._split in self._named(_FLAG_HEADINGS) else _SPLIT_WORDS
 
     def entries(self) -> Iterator[Entry]:
         names: dict[str, str] = {}
         for row in self._table.rows:
             place = f"{self._table.path}:{row.line}"
-            label, word = row.cell(self._label), row.cell(self._split)
+            label, word = self._label(row), row.cell(self._split)
             if label == SEVERAL:
                 raise InvalidInputError(f"{place}: this image has several labels. Keep one.")
             if self._headings and len(row.cells) > len(self._headings):
@@ -100,7 +116,7 @@ class _Columns:
                     f"{len(self._headings)}. Give each image one label, and put quotes around a "
                     "cell that holds the separator."
                 )
-            if word.lower() not in _SPLIT_WORDS and row.cell(self._path):
+            if word.lower() not in self._words and row.cell(self._path):
                 raise InvalidInputError(
                     f"{place}: '{word}' is not a split. Write train, validation or test, or leave "
                     "the cell empty to have it chosen."
@@ -108,8 +124,14 @@ class _Columns:
             if label not in names:
                 names[label] = class_name(label.replace("\xa0", " "), place)
             group = None if self._group is None else row.cell(self._group)
-            split = _SPLIT_WORDS.get(word.lower())
+            split = self._words.get(word.lower())
             yield Entry(row.line, row.cell(self._path), names[label], split, group)
+
+    def _label(self, row: Row) -> str:
+        if len(self._labels) == 1:
+            return row.cell(self._labels[0])
+        marked = [self._headings[n] for n in self._labels if row.cell(n) == "1"]
+        return SEVERAL if marked[1:] else "".join(marked)
 
     def _chosen(self, name: str | None, key: str) -> int | None:
         if name is None:
@@ -147,26 +169,35 @@ class _Columns:
         return self._only(found, "path")
 
     def _find_split(self, label: int | None) -> int | None:
-        if named := [n for n in self._named(_SPLIT_HEADINGS) if n != label]:
+        if named := [n for n in self._named((*_SPLIT_HEADINGS, *_FLAG_HEADINGS)) if n != label]:
             return self._only(named, "split")
         others = [n for n in self._filled() if n not in (self._path, label, self._group)]
+        for n in self._named(_LOOSE_SPLIT_HEADINGS):
+            if n in others and any(_is_train(row.cell(n)) for row in self._table.rows):
+                return n
         found = [n for n in others if self._mostly(n, lambda cell: cell.lower() in _SPLIT_WORDS)]
         if label is None and found == others and len(found) == 1:
             words = {row.cell(found[0]).lower() for row in self._table.rows}
             return found[0] if words <= _SPLIT_WORDS.keys() else None  # `train` can be a class.
         return self._only(found, "split") if found else None
 
-    def _find_label(self) -> int:
+    def _find_labels(self) -> list[int]:
+        """One column; or one for each class, with a 1 in the image's own."""
         taken = (self._path, self._split, self._group, *self._named(_ID_NAMES))
         others = [n for n in self._filled() if n not in taken]
         if self._headings:  # A column with no heading holds row numbers, or is one cell too many.
-            others = [n for n in others if self._table.header and self._table.header.cell(n)]
+            others = [
+                n for n in others if not _NO_HEADING.fullmatch("".join(self._headings[n:][:1]))
+            ]
         if not others:
             raise InvalidInputError(
                 f"{self._table.path}:{self._table.rows[0].line}: no column holds labels. Write "
                 "rows such as cat/1.jpg,cat, or name the column in data.columns.label."
             )
-        return self._only(others, "label")
+        marks = {row.cell(n) for row in self._table.rows for n in others}
+        if self._headings and len(others) > 1 and marks == {"0", "1"}:
+            return others
+        return [self._only(others, "label")]
 
     def _only(self, columns: list[int], key: str) -> int:
         """Several columns will do as one if they say the same."""

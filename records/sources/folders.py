@@ -1,15 +1,24 @@
 """Class folders, alone or under split folders, and ImageNet's flat validation folder."""
 
 import os
+import re
 from collections.abc import Iterator
 
-from tpuline.records.sources.listing import SPLIT_NAMES, Candidate, Listing, class_name
+from tpuline.records.sources import archives
+from tpuline.records.sources.listing import (
+    SPLIT_NAMES,
+    Candidate,
+    Listing,
+    class_name,
+    split_in_name,
+)
 from tpuline.records.sources.tree import BROKEN_LINK, File, Folder, is_hidden, list_ahead
 from tpuline.specs.errors import InvalidInputError, some_of
 from tpuline.specs.manifests import Split
 from tpuline.specs.text import decode
 
 SYNSET_FILE = "synset_labels.txt"
+_MOST_SPLITS = 5
 _LAYOUT = "Put each image in a folder named after its class, such as"
 
 
@@ -24,6 +33,7 @@ def list_folders(listing: Listing, source: Folder, replacement: str | None = Non
         )
     if not splits:
         add_classes(listing, source, None)
+        _check_names(listing, source)
         _check_depth(listing, source)
     else:
         _add_splits(listing, source, splits, replacement)
@@ -97,6 +107,13 @@ def _add_flat(listing: Listing, folder: Folder, synsets: File) -> None:
             "images. Labels go to images by position, so the counts must be equal. Restore the "
             "missing files, or remove the extra ones."
         )
+    parts = [re.split(r"(\d+)", file.name) for file in files]
+    counted = len({(*one[:-2], one[-1]) for one in parts}) == 1 and len(parts[0]) > 1
+    if counted and (numbers := [int(one[-2]) for one in parts]) != sorted(numbers):
+        raise InvalidInputError(
+            f"{synsets.path}: the images in {folder.path} sort one way by name and another by "
+            "number, so it cannot be told which line is whose. Pad their numbers with zeros."
+        )
     names = {line: class_name(line, synsets.path) for line in set(lines)}
     listing.candidates.extend(
         Candidate(file, names[line], "validation", file.name)
@@ -124,6 +141,10 @@ def _images(listing: Listing, folder: Folder) -> list[File]:
             found.append(file)
         elif file.problem == BROKEN_LINK:
             listing.ignore(file.path, "broken_link", BROKEN_LINK)
+        elif file.name.lower().endswith(archives.ENDINGS):
+            listing.ignore(
+                file.path, "not_an_image", "an archive; unpack it, or make it data.source"
+            )
         elif file.name != SYNSET_FILE:
             listing.ignore(file.path, "not_an_image", "not an image")
     return found
@@ -154,6 +175,18 @@ def _split_folders(source: Folder) -> dict[Folder, Split]:
             "Name the folder of training classes `train`."
         )
     return named
+
+
+def _check_names(listing: Listing, source: Folder) -> None:
+    """A few folders such as train and test1, or seg_train and seg_test, are not classes."""
+    names = sorted({candidate.label for candidate in listing.candidates})
+    splits = {split_in_name(name) for name in names} - {None}
+    if "train" in splits and len(splits) > 1 and len(names) <= _MOST_SPLITS:
+        raise InvalidInputError(
+            f"data.source: in {source.path}, {some_of(names)} look like splits. Arrange the images "
+            "as train/CLASS/ and validation/CLASS/, name a label file, or point data.source and "
+            "data.validation at one split each."
+        )
 
 
 def _check_depth(listing: Listing, source: Folder) -> None:

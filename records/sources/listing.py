@@ -1,5 +1,6 @@
 """What every reader of a source gives: labelled files, and what it noticed on the way."""
 
+import re
 import unicodedata
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -16,6 +17,13 @@ SPLIT_NAMES: dict[str, Split] = {
     "validation": "validation",
     "test": "test",
     "testing": "test",
+}
+# In a file's name or a cell. A folder called so could well be a class.
+SPLIT_WORDS: dict[str, Split] = {
+    **SPLIT_NAMES,
+    "validate": "validation",
+    "dev": "validation",
+    "eval": "validation",
 }
 
 
@@ -75,6 +83,12 @@ class Listing:
 
     def warn(self, path: str, kind: str, detail: str) -> None:
         self.findings.append(warning(kind, path, detail))
+
+
+def split_in_name(name: str) -> Split | None:
+    words = re.findall("[a-z]+", name.lower())
+    splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+    return splits.pop() if len(splits) == 1 else None
 
 
 def class_name(text: str, place: str) -> str:

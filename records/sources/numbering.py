@@ -24,6 +24,13 @@ def add_stored(
     by_split: dict[Split, set[int]] = {}
     for _, split, example in found:
         by_split.setdefault(split, set()).add(example.label)
+    tested = by_split.get("test", set())
+    if len(tested) == 1 and not tested & by_split.get("train", set()):
+        detail = f"every test record has the label {min(tested)}, which no class has"
+        listing.ignore(source, "no_label", detail)
+        listing.shards = [shard for shard in listing.shards if shard.split != "test"]
+        found = [one for one in found if one[1] != "test"]
+        del by_split["test"]
     if "train" not in by_split:
         raise InvalidInputError(f"data.source: {source} has no training record. Write it again.")
     names = _names(found)

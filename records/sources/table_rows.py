@@ -56,6 +56,11 @@ def list_rows(listing: Listing, data: DataSpec, cache: Cache, progress: Progress
             f"data.source: {address} has no row whose key starts with '{address.train_prefix}'. "
             "Check the table, or add ?train_prefix=...&eval_prefix=... to the address."
         )
+    if address.eval_prefix != TableAddress.eval_prefix and all(r[1] != "validation" for r in rows):
+        raise InvalidInputError(
+            f"data.source: {address} has no row whose key starts with '{address.eval_prefix}'. "
+            "Correct eval_prefix, or remove it to have a share held out."
+        )
     found = [
         (File(path, Place(uri, example.size, "slice", example.start), ""), split, example)
         for path, split, example in rows

@@ -54,9 +54,13 @@ def read_table(path: str, content: bytes, is_heading: Callable[[str], bool]) -> 
         return _from_json(path, text)
     rows = list(_rows(path, text, _delimiter(text, is_heading)))
     for row in rows:
-        if any("\n" in cell and _IMAGE_NAME.search(cell) for cell in row.cells):
+        if any("\n" in cell and mentions_an_image(cell) for cell in row.cells):
             raise _open_quote(path, row.line)
     return _find_header(path, rows, is_heading)
+
+
+def mentions_an_image(text: str) -> bool:
+    return bool(_IMAGE_NAME.search(text))
 
 
 def _delimiter(text: str, is_heading: Callable[[str], bool]) -> str:

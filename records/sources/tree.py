@@ -96,6 +96,8 @@ class Entries(NamedTuple):
 class Folder:
     """As it stands, a folder in an archive: its entries are filled in from outside."""
 
+    is_packed = True
+
     def __init__(self, path: str) -> None:
         self.path = path
         self.name = path.rpartition("/")[2]
@@ -140,6 +142,8 @@ class Folder:
 
 
 class LocalFolder(Folder):
+    is_packed = False
+
     @cached_property
     def entries(self) -> Entries:
         found = Entries({}, {})
@@ -162,6 +166,7 @@ class LocalFolder(Folder):
 
 
 class BucketFolder(Folder):
+    is_packed = False
     _listed: Entries | None = None
 
     @property
@@ -170,7 +175,7 @@ class BucketFolder(Folder):
         if self._listed is None:
             names, objects = gcs.list_folder(self.path)
             self._listed = Entries(
-                {name: BucketFolder(f"{self.path}/{name}") for name in names if name},
+                {name: BucketFolder(f"{self.path}/{name}") for name in names},
                 {one.name: bucket_file(f"{self.path}/{one.name}", one) for one in objects},
             )
         return self._listed

@@ -206,7 +206,7 @@ def test_the_command_on_a_disk_that_is_really_full(source, tmp_path):
 
     if not shutil.which("unshare") or subprocess.run(on_disk("4k", "true")).returncode:
         pytest.skip("no small disk can be mounted here")
-    for size in ("8k", "100k", "260k"):
+    for size in ("8k", "60k", "160k"):
         done = tpuline("convert", spec, command=on_disk(size, *COMMAND))
         assert (done.returncode, done.stdout) == (1, ""), size
         assert "No space left on device" in done.stderr

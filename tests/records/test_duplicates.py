@@ -11,7 +11,7 @@ from sources import kinds, look
 
 from tpuline.components.validate import validate
 from tpuline.pipelines.converting import convert_spec
-from tpuline.records import images, lookalikes
+from tpuline.records import duplicates, images, lookalikes
 from tpuline.records.sketches import Sketches, sketch
 from tpuline.specs import InvalidInputError
 
@@ -19,6 +19,7 @@ EDITS = {
     "compressed": lambda image: encoded(image, quality=30),
     "halved": lambda image: encoded(image.resize((image.width // 2, image.height // 2))),
     "squashed": lambda image: encoded(image.resize((224, 224))),
+    "thumbnail": lambda image: encoded(image.resize((64, 64))),
     "webp": lambda image: encoded(image, "WEBP"),
     "brighter": lambda image: encoded(ImageEnhance.Brightness(image).enhance(1.05)),
 }
@@ -29,7 +30,7 @@ def groups(sketches):
     with Sketches() as stored:
         for row in rows:
             stored.put(row, sketches[row])
-        return lookalikes.group_alike(stored, rows, np.zeros(len(rows), bool))
+        return lookalikes.group_alike(stored, rows, np.full(len(rows), duplicates._REACH))
 
 
 def put(path, content):
@@ -80,7 +81,7 @@ def test_pictures_that_differ_only_in_colour_or_in_one_spot_or_are_blank_stay_ap
     grey = scene(0).convert("L")
     dark = grey.point(lambda level: level // 4)
     spotted = grey.convert("RGB")
-    ImageDraw.Draw(spotted).ellipse((70, 50, 78, 58), "black")
+    ImageDraw.Draw(spotted).ellipse((68, 48, 82, 62), "black")
     pictures = [
         grey.convert("RGB"),
         spotted,
@@ -92,13 +93,28 @@ def test_pictures_that_differ_only_in_colour_or_in_one_spot_or_are_blank_stay_ap
     assert groups([sketch(picture) for picture in pictures]).tolist() == list(range(6))
 
 
+def test_pages_of_one_form_are_not_copies_but_a_copy_among_them_is(colours):
+    for seed in range(20):
+        page = Image.new("RGB", (400, 520), "white")
+        pen = ImageDraw.Draw(page)
+        pen.rectangle((0, 0, 400, 60), "navy")
+        for line, letters in enumerate(np.random.default_rng(seed).integers(97, 130, (25, 60))):
+            text = "".join(chr(letter) if letter < 123 else " " for letter in letters)
+            pen.text((20, 80 + 16 * line), text, "black")
+        put(colours / ("train", "validation")[seed % 2] / f"red/page{seed}.jpg", encoded(page))
+    put(colours / "train/red/copy.png", encoded(page, "PNG"))
+    crowd, *others = look(colours).inventory.findings
+    assert (crowd.kind, crowd.detail[:14]) == ("many_alike", "20 more images")
+    assert [(f.kind, os.path.basename(f.path)) for f in others] == [("leak", "page19.jpg")]
+
+
 def test_the_search_finds_what_comparing_all_pairs_finds():
     random = np.random.default_rng(0)
     pictures = [scene(seed, (64, 48)) for seed in range(3000)]
     pictures += [Image.blend(p, pictures[-1], random.uniform(0, 0.1)) for p in pictures[:1000]]
     sketches = [sketch(picture) for picture in pictures]
-    grey = np.array([np.frombuffer(s, np.uint8)[:1024] for s in sketches], float)
-    close = np.argwhere(np.tril(np.corrcoef(grey) > 0.993, -1))
+    grey = np.array([np.frombuffer(s, np.uint8)[:256] for s in sketches], float)
+    close = np.argwhere(np.tril(np.corrcoef(grey) > 0.995, -1))
     assert len(close) > 800
     found = groups(sketches)
     assert np.array_equal(found[close[:, 0]], found[close[:, 1]])

@@ -17,7 +17,11 @@ UPRIGHT = np.asarray(quadrants())
 
 
 def stored_pixels(content):
-    return tf.io.decode_jpeg(images.to_jpeg(content), channels=3).numpy().astype(int)
+    return (
+        tf.io.decode_jpeg(images.to_jpeg(content), 3, dct_method="INTEGER_ACCURATE")
+        .numpy()
+        .astype(int)
+    )
 
 
 @pytest.mark.parametrize(("mode", "progressive"), [("RGB", False), ("RGB", True), ("L", False)])
@@ -78,9 +82,22 @@ PNG = encoded(swatch("red", 0), "PNG")
         (JPEG[: len(JPEG) // 2], "truncated"),
         (JPEG[: len(JPEG) // 2] + b"\xff\xd9", "damaged"),
         (PNG[: len(PNG) // 2], "truncated"),
+        (PNG[:2000] + bytes(len(PNG) - 2000), "checksum"),
+        (JPEG[:20] + b"\1\2\3" + JPEG[20:2000] + JPEG[-300:], "damaged"),
+        (JPEG[:1000] + bytes(4096) + JPEG[5096:], "damaged"),
         (encoded(Image.new("F", (4, 4)), "TIFF"), "no fixed range"),
     ],
-    ids=["empty", "html", "cut", "cut and closed", "cut png", "float"],
+    ids=[
+        "empty",
+        "html",
+        "cut",
+        "cut and closed",
+        "cut png",
+        "zeros",
+        "stray and cut",
+        "hole",
+        "float",
+    ],
 )
 def test_unreadable_files_give_their_cause(content, cause):
     with pytest.raises(images.UnreadableImageError, match=cause):
@@ -92,6 +109,10 @@ def test_stray_bytes_between_segments_are_repaired_not_refused():
     content = JPEG[:at] + b"\x01\x02\x03" + JPEG[at:]
     assert images.inspect(content).repairs == ("irregular_jpeg",)
     assert np.abs(stored_pixels(content) - np.asarray(Image.open(io.BytesIO(JPEG)))).mean() < 3
+
+
+def test_padding_before_the_end_is_not_damage():
+    assert images.inspect(JPEG[:-2] + bytes(500) + JPEG[-2:]).repairs == ("irregular_jpeg",)
 
 
 def test_cmyk_follows_its_profile_and_survives_a_damaged_one():
@@ -144,10 +165,42 @@ def test_tensorflow_decodes_what_is_stored_of_a_real_200_megapixels():
     assert height * width > 178_000_000
 
 
-def test_every_real_format_is_stored_as_imagemagick_shows_it(real_images):
-    program = shutil.which("magick") or shutil.which("convert")
-    if not program and not os.environ.get("CI"):
+@pytest.fixture
+def program():
+    found = shutil.which("magick") or shutil.which("convert")
+    if not found and not os.environ.get("CI"):
         pytest.skip("ImageMagick is not installed")
+    return found
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "-depth 16",
+        "-depth 16 -interlace plane",
+        "-depth 8 -interlace plane",
+        "-colorspace Gray -depth 4",
+        "-colorspace Gray -depth 12",
+        "-colorspace Gray -depth 16",
+        "-colorspace Gray -depth 16 -define tiff:endian=msb",
+        "-colorspace Gray -depth 8 -define quantum:polarity=min-is-white",
+        "-colorspace Gray -depth 16 -define quantum:polarity=min-is-white",
+        "-colors 16 -compress lzw",
+        "-colorspace CMYK",
+    ],
+)
+def test_a_tiff_is_stored_as_imagemagick_shows_it_or_refused(program, options):
+    source = encoded(scene(0), "PNG")
+    tiff = subprocess.check_output([program, "-", *options.split(), "tiff:-"], input=source)
+    if options == "-depth 16 -interlace plane":
+        with pytest.raises(images.UnreadableImageError, match="in planes"):
+            images.inspect(tiff)
+        return
+    shown = subprocess.check_output([program, "-", "-depth", "8", "ppm:-"], input=tiff)
+    assert np.abs(stored_pixels(tiff) - Image.open(io.BytesIO(shown))).mean() < 2
+
+
+def test_every_real_format_is_stored_as_imagemagick_shows_it(program, real_images):
     for path in real_images:
         # `-set` keeps it from applying a PNG's gamma, which photo viewers leave alone too.
         space = ["-colorspace"] if "cmyk" in path.name else ["-set", "colorspace"]
@@ -156,8 +209,7 @@ def test_every_real_format_is_stored_as_imagemagick_shows_it(real_images):
             [program, f"{path}[0]", "-auto-orient", *space, "sRGB", *flat, "ppm:-"]
         )
         theirs = np.asarray(Image.open(io.BytesIO(shown)))
-        stored = images.to_jpeg(path.read_bytes())
-        ours = tf.io.decode_jpeg(stored, 3, dct_method="INTEGER_ACCURATE").numpy().astype(int)
+        ours = stored_pixels(path.read_bytes())
         facts = images.inspect(path.read_bytes())
         assert ours.shape == theirs.shape == (facts.height, facts.width, 3), path
         assert np.abs(ours - theirs).mean() < 1, path

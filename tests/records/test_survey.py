@@ -79,7 +79,11 @@ def test_raw_imagenet_takes_labels_by_position_and_refuses_another_count(tmp_pat
 
     (source / "validation/val_00000000.JPEG").write_bytes(b"")  # It keeps its line.
     assert {(e.split, e.label, e.digest) for e in look(source).examples} < set(expected)
-    (source / "validation/val_00000000.JPEG").unlink()
+    (source / "validation/val_00000000.JPEG").rename(source / "validation/val_0100.JPEG")
+    (source / "validation/val_00000001.JPEG").rename(source / "validation/val_99.JPEG")
+    with pytest.raises(InvalidInputError, match="one way by name and another by number"):
+        look(source)
+    (source / "validation/val_99.JPEG").unlink()
     with pytest.raises(InvalidInputError, match=r"has 13 labels, and .* has 12 images"):
         look(source)
 
@@ -101,6 +105,13 @@ def test_thin_missing_lost_and_twin_classes_are_pointed_out(tmp_path):
         ("class_not_scored", "the class 'Red' has no test image"),
         ("similar_classes", "'Red' and 'red' are two classes"),
     ]
+
+
+def test_a_test_folder_that_is_no_class_is_left_aside(colours):
+    write_classes(colours / "test", {"amber": 1})
+    found = look(colours)
+    assert found.inventory.classes == ("blue", "green", "red")
+    assert kinds(found) == {("ignored", "no_label", "0.jpg")}
 
 
 def test_a_file_over_the_size_limit_is_refused_unread(tmp_path):
@@ -198,6 +209,7 @@ def test_the_fingerprint_follows_content_and_not_place_or_time(tmp_path):
         ({"validation": FEW, "test": FEW}, "no train/"),
         ({"train": FEW, "": {"green": 2}}, "looks like a split"),
         ({"seg_train": FEW, "seg_test": FEW}, "look like splits"),
+        ({"seg_train/a": FEW, "seg_test/b": FEW, "seg_pred": {"red": 1}}, "look like splits"),
         ({"train": FEW, "val": {"green": 2}}, "no name in common"),
         ({"train": FEW, "val": {"red": 0}}, "val has no class folder"),
     ],

@@ -96,6 +96,14 @@ def test_the_graph_takes_an_animations_first_frame(kind):
     assert difference(encoded(quadrants(), kind, **frames)) < 1
 
 
+def test_damaged_exif_is_read_alike_in_the_graph_and_in_conversion():
+    whole = turned_by_exif("JPEG", quality=98, subsampling=0)
+    start = whole.index(b"Exif")
+    for at in range(start, start + 32):
+        for value in (0, 1, 4, 255):
+            assert difference(whole[:at] + bytes([value]) + whole[at + 1 :]) < 1, (at, value)
+
+
 def test_neither_obeys_an_orientation_that_only_xmp_gives():
     content = encoded(quadrants(), xmp=b'<x tiff:Orientation="6"/>')
     assert (to_jpeg(content), decode(content).shape) == (content, (32, 48, 3))

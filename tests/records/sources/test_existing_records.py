@@ -110,6 +110,41 @@ def test_a_damaged_shard_is_named(tmp_path, damage, compression):
         look(tmp_path)
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("flowers_train_00000-of-00001.tfrecord", "flowers_validation_00000-of-00001.tfrecord"),
+        ("train.record", "eval.record-00000-of-00001"),
+        ("train/00-224x224-798.tfrec", "val/00-224x224-232.tfrec"),
+        ("train-a.tfrecord.gz", "validation-b.gz"),
+        ("train_1", "valid"),
+    ],
+)
+def test_shards_under_other_names_are_found_and_never_passed_over(tmp_path, names):
+    for name in names:
+        shard(tmp_path / name, [0, 1] * 5, compression="GZIP" * name.endswith(".gz"))
+    (tmp_path / "train-00000.idx").touch()
+    shard(tmp_path / "more/train-0", [0])
+    found = look(tmp_path)
+    assert found.inventory.examples == {"train": 10, "validation": 10}
+    assert {name for action, _, name in kinds(found) if action == "ignored"} == {
+        "train-00000.idx",
+        "more",
+    }
+    (tmp_path / "train-empty.tfrecord").touch()
+    assert ("warned", "empty_shard", "train-empty.tfrecord") in kinds(look(tmp_path))
+    (tmp_path / "train-empty.tfrecord").write_bytes(bytes(99))
+    with pytest.raises(InvalidInputError, match=r"train-empty\.tfrecord: record 0"):
+        look(tmp_path)
+
+
+@pytest.mark.parametrize("placeholder", [0, -1])
+def test_unlabelled_test_records_have_no_say_in_the_numbering(tmp_path, placeholder):
+    shard(records(tmp_path, [1, 2, 3]) / "test-0", [placeholder] * 3)
+    inventory = look(tmp_path).inventory
+    assert (inventory.classes, "test" in inventory.examples) == (("1", "2", "3"), False)
+
+
 def test_missing_repeated_and_foreign_shards_are_named(tmp_path):
     records(tmp_path, [0, 1])
     with pytest.raises(InvalidInputError, match="is one shard"):
@@ -118,6 +153,11 @@ def test_missing_repeated_and_foreign_shards_are_named(tmp_path):
     with pytest.raises(InvalidInputError, match="two copies of the same split"):
         look(tmp_path)
     extra.unlink()
+    for name, compression, words in [("x.tfrecord", "", "no split"), ("test-0", "ZLIB", "ZLIB")]:
+        extra = shard(tmp_path / name, [0, 1], compression=compression)
+        with pytest.raises(InvalidInputError, match=words):
+            look(tmp_path)
+        extra.unlink()
     shard(tmp_path / "train-00001-of-00002", [], more=[tf.train.Example().SerializeToString()])
     with pytest.raises(InvalidInputError, match="record 0 cannot be read: it needs one image/enc"):
         look(tmp_path)

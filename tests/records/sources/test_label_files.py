@@ -70,6 +70,9 @@ FORMS = {
     "no endings": table(header="id,breed,split\n").replace(".jpg", ""),
     "no-break space": table().replace(" ", "\xa0", 1),
     "spaces": table(' {} , "{}" , {} '),
+    "pandas": table('0,{},"{}",{}', "Unnamed: 0,image,breed,set\n"),
+    "one column a class": 'filename,007,NA,"café, noir",1.0,split\n'
+    + "".join(f"{p},{','.join(str(int(c == n)) for n in LABELS)},{s}\n" for p, c, s in ROWS),
     "other order": table('{2},"{1}",{0}', "split,label,path\n"),
     "more columns": table('1,{},"{}",{},"two\nlines"', ",path,label,split,notes\n"),
     "vertex csv": table('{2},{0},"{1}"', "").replace("train,", "TRAINING,"),
@@ -119,9 +122,12 @@ def test_a_class_may_be_called_train(home):
         (table("{},{}", "path,label\n"), ":4: this row has 3 cells, and the header has 2"),
         (table().replace("test\n", "tset\n", 1), ":22: 'tset' is not a split"),
         (table().replace('"NA",train', '"NA,train', 1), ":3: a quote opens here"),
-        (table().replace("photos/", "C:\\photos\\"), ":2: .*C:/photos.* set data.images"),
+        (table().replace("photos/", "C:\\fotos\\"), ":2: .* is not in .* Set data.images"),
         (json_lines(lambda p, c, s: {"path": p, "labels": [c, s]}), ":1: .* several labels"),
         (FORMS["json lines"] + "{oops}\n", ":25: this is not a JSON object"),
+        (table(header="path,label,set\n").replace(",train", ",holdout", 15), "'holdout' is not"),
+        (table().replace("°", "").replace("é", "").replace("NA", "кот").encode("cp1251"), "UTF-8"),
+        ("file,a,b\nphotos/n°0.jpg,1,0\nphotos/n°1.jpg,1,1\n", ":3: .* several labels"),
         ("// exported\n" + FORMS["json lines"], ":1: this is not a JSON object"),
         (table().replace("NA", "N\0A"), ":3: a zero byte"),
         ('{"path": "a.jpg", "label": "a", "label": "b"}', ":1: a key is given twice"),
@@ -166,31 +172,27 @@ def test_bare_names_are_found_in_the_one_folder_that_has_them(home):
     assert rows_of(read(home, bare, images=str(home / "photos"))) == EXPECTED
 
 
-def test_a_folder_with_a_label_file_for_each_split(home):
-    for split in ("train", "validation", "test"):
+def test_paths_from_another_machine_lose_their_start(home):
+    found = read(home, table().replace("photos/", "C:\\Users\\me\\photos\\"))
+    assert rows_of(found) == EXPECTED
+    assert ("warned", "images_folder", "labels.csv") in kinds(found)
+
+
+def test_fastais_flag_gives_the_split(home):
+    text = table(header="name,label,is_valid\n").replace("validation", "True")
+    found = read(home, text.replace("train", "False").replace("test", "1"))
+    assert found.inventory.examples == {"train": 16, "validation": 8}
+
+
+@pytest.mark.parametrize("row", ["photos/n°1.jpg;NA", "gone,NA"])
+def test_a_row_that_was_meant_as_an_example_is_never_just_ignored(home, row):
+    with pytest.raises(InvalidInputError, match="1 of the 25"):
+        read(home, table() + row, max_bad=0)
+
+
+def test_a_label_file_may_be_the_validation_source(home):
+    for split in ("train", "validation"):
         rows = [f'{path},"{label}"\n' for path, label, where in ROWS if where == split]
-        (home / f"{split}_labels.csv").write_text("".join(rows))
-    (home / "sample_submission.csv").write_text(table("{},0", ""))
-    assert rows_of(look(home)) == EXPECTED
-    two = look(home / "train_labels.csv", validation=str(home / "validation_labels.csv"))
-    assert rows_of(two) == [row for row in EXPECTED if row[2] != "test"]
-
-
-def test_a_folders_label_file_is_never_guessed_or_passed_over(home):
-    (home / "a.csv").write_text(table(header="path,label,class\n"))
-    with pytest.raises(InvalidInputError, match=r"a\.csv:2: the label could be"):
-        look(home)
-    for name in ("a.csv", "b.csv"):
-        (home / name).write_text(table())
-    with pytest.raises(InvalidInputError, match=r"several label files \(a.csv, b.csv\)"):
-        look(home)
-
-
-def test_folders_that_contradict_the_label_file_beside_them_are_not_classes(colours):
-    source = colours / "train"
-    paths = sorted(path.relative_to(source) for path in source.glob("*/*"))
-    (source / "labels.csv").write_text("".join(f"{p},{p.parent.name}\n" for p in paths))
-    assert ("warned", "unused_label_file", "labels.csv") in kinds(look(source))
-    (source / "labels.csv").write_text("".join(f"{p},{int(p.stem) % 2}\n" for p in paths))
-    with pytest.raises(InvalidInputError, match="give the images different classes"):
-        look(source)
+        (home / f"{split}.csv").write_text("".join(rows))
+    found = look(home / "train.csv", validation=str(home / "validation.csv"))
+    assert rows_of(found) == [row for row in EXPECTED if row[2] != "test"]

@@ -1,0 +1,123 @@
+"""Settles where a label file's paths start, and finds the file that each one names."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+from tpuline.records.images import has_image_ending
+from tpuline.records.sources.columns import Entry
+from tpuline.records.sources.finder import Finder
+from tpuline.records.sources.listing import split_in_name
+from tpuline.records.sources.tree import File, Folder, list_ahead
+from tpuline.specs.addresses import in_bucket
+from tpuline.specs.errors import InvalidInputError, some_of
+
+_PROBED_ROWS = 50
+_FROM_A_ROOT = re.compile(r"/|[A-Za-z]:/|https?://")
+
+
+class Locator:
+    """Paths start at `base`, once their first `dropped` parts are taken off."""
+
+    def __init__(self, finder: Finder, base: str, dropped: int = 0, note: str = "") -> None:
+        self.note = note
+        """How the images were found, unless it was in the plain way."""
+        self._finder, self._base, self._dropped = finder, base, dropped
+
+    def location(self, path: str) -> str:
+        if in_bucket(path):
+            return path
+        path = path.replace("\\", "/").removeprefix("file://").split("/", self._dropped)[-1]
+        if in_bucket(self._base) and not path.startswith("/"):
+            return "gs:/" + posixpath.normpath(f"{self._base[4:]}/{path}")
+        joined = posixpath.join(self._base, path)
+        # On a disk, `..` must follow links, which only the file system can do.
+        return (
+            joined if ".." in path and posixpath.isdir(self._base) else posixpath.normpath(joined)
+        )
+
+    def find(self, path: str) -> File | None:
+        parent, _, name = self.location(path).rpartition("/")
+        folder = self._finder.folder(parent)
+        if folder is None:
+            return None
+        found = folder.find(name)
+        return found if isinstance(found, File) else folder.find_image(name)
+
+    def list_ahead(self, paths: Sequence[str]) -> None:
+        parents = dict.fromkeys(self.location(path).rpartition("/")[0] for path in paths)
+        list_ahead(folder for parent in parents if (folder := self._finder.folder(parent)))
+
+
+class _Scattered(Locator):
+    """Bare names, whose files are spread over several folders."""
+
+    def __init__(self, finder: Finder, home: Folder) -> None:
+        super().__init__(finder, home.path, note=f"in the folders of {home.path}")
+        self.files: dict[str, list[File]] = {}
+        for file in (file for folder in home.folders() for file in folder.files()):
+            if has_image_ending(file.path):
+                for name in (file.name, file.name.rpartition(".")[0]):
+                    self.files.setdefault(name, []).append(file)
+
+    def find(self, path: str) -> File | None:
+        return next(iter(self.files.get(path, ())), None)
+
+
+def locate(file: File, entries: Sequence[Entry], images: str | None, finder: Finder) -> Locator:
+    """`images` is the spec's data.images. Raises unless one reading, and only one, finds images."""
+    paths = [entry.path for entry in entries if entry.path]
+    probes = paths[:: max(1, len(paths) // _PROBED_ROWS)]
+
+    def fits(locator: Locator) -> bool:
+        return any(map(locator.find, probes))
+
+    base = finder.require(images, "data.images").path if images else file.path.rpartition("/")[0]
+    plain = Locator(finder, base)
+    if fits(plain):
+        return plain
+    home = finder.folder(base)
+    inner = home.folders() if home else []
+    list_ahead(inner)
+    fitting = [folder for folder in inner if fits(Locator(finder, folder.path))]
+    if home and fitting:
+        scattered = _Scattered(finder, home)
+        found = [scattered.files.get(path, []) for path in paths]
+        homes = {files[0].path.rpartition("/")[0] for files in found if files}
+        if len(homes) > 1 and max(map(len, found)) == 1:
+            return scattered
+    if chosen := _namesake(file, fitting):
+        return Locator(finder, chosen.path, note=f"in {chosen.path}")
+    for dropped in range(1, _droppable(paths) + 1):
+        note = f"in {base}, without the first part of their paths"
+        if fits(moved := Locator(finder, base, dropped, note)):
+            return moved
+    first = next((entry for entry in entries if entry.path), entries[0])
+    hint = f" Its names fit {some_of(folder.name for folder in fitting)}." if fitting else ""
+    raise InvalidInputError(
+        f"{file.path}:{first.line}: '{first.path}' is not in {base}, and nor are the other "
+        f"images.{hint} Set data.images to the folder that holds them."
+    )
+
+
+def _namesake(file: File, folders: list[Folder]) -> Folder | None:
+    """The only folder; or, for train.csv, train/ before train_images/ before train_masks/."""
+    stem, split = file.name.partition(".")[0], split_in_name(file.name)
+    same_split = [folder for folder in folders if split and split_in_name(folder.name) == split]
+    for found in (
+        folders,
+        [folder for folder in folders if folder.name == stem],
+        same_split,
+        [folder for folder in same_split if "image" in folder.name.lower()],
+    ):
+        if len(found) == 1:
+            return found[0]
+    return None
+
+
+def _droppable(paths: Sequence[str]) -> int:
+    """How many leading parts are the same in all paths, if these are another machine's."""
+    slashed = [path.replace("\\", "/") for path in paths]
+    if not slashed or not all(map(_FROM_A_ROOT.match, slashed)):
+        return 0
+    return posixpath.commonprefix(slashed).count("/")
