@@ -1,7 +1,10 @@
 """The commands. Each imports what it needs when it runs, so that `--help` answers at once."""
 
+import gc
+import io
 import json
 import signal
+import sys
 import warnings
 from pathlib import Path
 from typing import Annotated
@@ -250,4 +253,7 @@ def main() -> None:
     # Ending like Ctrl-C lets a run stop its steps and write its report.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     warnings.filterwarnings("ignore", module="PIL")  # They name no file; findings do.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a letter of a class's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(100_000)  # A survey makes millions of objects, and no cycles.
     app(prog_name="tpuline")

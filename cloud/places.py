@@ -7,7 +7,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from lzma import LZMAError
 from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple, Self
@@ -76,6 +76,18 @@ class Reader:
 def read(place: Place) -> bytes:
     with Reader() as reader:
         return reader.read(place)
+
+
+def ask_ahead(place: Place) -> None:
+    """Have the disk fetch a file while other work is done. It is a hint, and cannot fail."""
+    if place.kind == "whole" and hasattr(os, "posix_fadvise"):
+        try:
+            file = os.open(place.uri, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError:
+            return
+        with suppress(OSError):
+            os.posix_fadvise(file, 0, 0, os.POSIX_FADV_WILLNEED)
+        os.close(file)
 
 
 def head(place: Place, size: int) -> bytes:

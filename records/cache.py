@@ -10,7 +10,7 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -24,6 +24,7 @@ from tpuline.specs.errors import TpulineError
 from tpuline.specs.text import name_bytes
 
 _FORMAT_VERSION = 1
+_AT_ONCE = 500
 _SCHEMA = """
 PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, stamp TEXT, digest TEXT) WITHOUT ROWID;
@@ -54,10 +55,16 @@ class Cache:
     def __exit__(self, *failure: object) -> None:
         self._database.close()
 
-    def by_stamp(self, path: str, stamp: str) -> Picture | None:
-        query = "SELECT pictures.* FROM files JOIN pictures USING (digest) WHERE path=? AND stamp=?"
-        rows = self._ask(query, name_bytes(path), stamp) if stamp else None
-        return self._picture(*rows[0]) if rows else None
+    def by_stamps(self, files: Sequence[tuple[str, str]]) -> Iterator[Picture | None]:
+        """For each path and stamp, in order."""
+        for start in range(0, len(files), _AT_ONCE):
+            asked = [(name_bytes(path), stamp) for path, stamp in files[start : start + _AT_ONCE]]
+            query = (
+                "SELECT path, stamp, pictures.* FROM files JOIN pictures USING (digest) "
+                f"WHERE path IN ({','.join('?' * len(asked))})"
+            )
+            rows = {row[:2]: row[2:] for row in self._ask(query, *(path for path, _ in asked))}
+            yield from (self._picture(*rows[file]) if file in rows else None for file in asked)
 
     def by_digest(self, digest: str) -> Picture | None:
         rows = self._ask("SELECT * FROM pictures WHERE digest=?", digest)

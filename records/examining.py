@@ -30,8 +30,8 @@ def examine_files(
         sketches.put(index, picture.sketch)
 
     pending = []
-    for index, file in enumerate(files):
-        if picture := _refusal(file) or cache.by_stamp(file.path, file.stamp):
+    for index, known in enumerate(cache.by_stamps([(file.path, file.stamp) for file in files])):
+        if picture := known or _refusal(files[index]):
             keep(index, picture)
         else:
             pending.append(index)

@@ -17,6 +17,7 @@ from tpuline.specs.addresses import in_bucket
 
 # Raise it when the same file would give another record, so that old work is not reused.
 CONVERSION = 2
+_AHEAD = 4
 
 
 class Converted(NamedTuple):
@@ -55,12 +56,13 @@ def read_all(files: Sequence[Place]) -> Iterator[bytes | OSError]:
             return error
 
     with Reader() as reader:
-        remote = any(in_bucket(place.uri) for place in files)
-        in_sequence = any(place.kind == "gzip slice" for place in files)
-        if remote and not in_sequence:
+        if any(in_bucket(place.uri) for place in files):
             yield from ordered_map(read, files, gcs.CONNECTIONS)
-        else:
-            yield from map(read, files)
+            return
+        for index, place in enumerate(files):
+            for later in files[index + _AHEAD : index + _AHEAD + 1]:
+                places.ask_ahead(later)
+            yield read(place)
 
 
 def digest_all(files: Sequence[Place]) -> list[str]:

@@ -69,7 +69,8 @@ def test_a_clean_install_runs_the_demo_from_another_project(source, wheel, tmp_p
 
 
 def test_the_manual_lists_every_kind_of_finding():
-    made = r'(?:\.(?:warn|ignore|exclude)\(\s*[\w.]+,\s*|warning\(\s*|kind=|warnings\[)"(\w+)"'
+    calls = r"\.(?:warn|ignore|exclude)\(\s*[\w.]+,\s*|warning\(\s*|Finding\(kind=|warnings\["
+    made = rf'(?:{calls})"(\w+)"'
     sources = [
         path for folder in ("records", "components") for path in (ROOT / folder).rglob("*.py")
     ]

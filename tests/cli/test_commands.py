@@ -133,3 +133,10 @@ def test_predict_finds_a_specs_champion(made, spec):
 def test_the_manual_lists_every_command():
     manual = (ROOT / "docs" / "commands.md").read_text()
     assert [name for name in get_command(app).commands if f"| `{name}" not in manual] == []
+
+
+def test_a_terminal_that_lacks_a_letter_gets_it_spelt_out(spec, monkeypatch):
+    (spec.parent / "photos/train/red").rename(spec.parent / "photos/train/rosé")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    done = tpuline("check", spec)
+    assert (done.returncode, "ros\\xe9" in done.stdout) == (0, True)
