@@ -2,6 +2,7 @@
 
 import functools
 import gzip
+import io
 import os
 import tempfile
 import zipfile
@@ -40,6 +41,7 @@ class Reader:
 
     def __init__(self) -> None:
         self._gzip: gzip.GzipFile | None = None
+        self._opened: dict[str, int] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -47,6 +49,15 @@ class Reader:
     def __exit__(self, *failure: object) -> None:
         if self._gzip:
             self._gzip.close()
+        while self._opened:
+            os.close(self._opened.popitem()[1])
+
+    def ask_ahead(self, place: Place) -> None:
+        """Have the disk fetch a local file while other work is done. A failure waits for `read`."""
+        if place.kind == "whole" and place.uri not in self._opened and hasattr(os, "posix_fadvise"):
+            with suppress(OSError):
+                self._opened[place.uri] = os.open(place.uri, os.O_RDONLY)
+                os.posix_fadvise(self._opened[place.uri], 0, 0, os.POSIX_FADV_WILLNEED)
 
     def read(self, place: Place) -> bytes:
         """Raises `OSError` when this place is at fault, and `TpulineError` when the cloud is."""
@@ -60,14 +71,15 @@ class Reader:
                 return self._from_gzip(place)
         except DECOMPRESSION_ERRORS as error:
             raise OSError(0, f"{error}, in {place.uri}") from None
-        with open(place.uri, "rb", buffering=0) as file:
+        with io.FileIO(self._opened.pop(place.uri, place.uri)) as file:
             if place.kind == "whole":
                 return file.readall()
             return os.pread(file.fileno(), place.size, place.start)
 
     def _from_gzip(self, place: Place) -> bytes:
         if self._gzip is None or self._gzip.name != place.uri:
-            self.__exit__()
+            if self._gzip:
+                self._gzip.close()
             self._gzip = gzip.GzipFile(place.uri)
         self._gzip.seek(place.start)
         return self._gzip.read(place.size)
@@ -76,18 +88,6 @@ class Reader:
 def read(place: Place) -> bytes:
     with Reader() as reader:
         return reader.read(place)
-
-
-def ask_ahead(place: Place) -> None:
-    """Have the disk fetch a file while other work is done. It is a hint, and cannot fail."""
-    if place.kind == "whole" and hasattr(os, "posix_fadvise"):
-        try:
-            file = os.open(place.uri, os.O_RDONLY | os.O_NONBLOCK)
-        except OSError:
-            return
-        with suppress(OSError):
-            os.posix_fadvise(file, 0, 0, os.POSIX_FADV_WILLNEED)
-        os.close(file)
 
 
 def head(place: Place, size: int) -> bytes:

@@ -6,7 +6,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Generic, TypeVar
@@ -77,6 +77,13 @@ def replacing_folder(folder: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
+def reserve(file: BinaryIO, size: int) -> None:
+    """Take the space for the first `size` bytes at once, which makes writing them much cheaper."""
+    if size and hasattr(os, "posix_fallocate"):
+        with suppress(OSError):  # If the disk is full, writing will say so.
+            os.posix_fallocate(file.fileno(), 0, size)
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
@@ -94,7 +101,7 @@ def boot_id() -> str:
     return path.read_text().strip() if path.exists() else uuid.uuid4().hex
 
 
-def digest_bytes(content: bytes) -> str:
+def digest_bytes(content: bytes | memoryview) -> str:
     return xxhash.xxh3_128_hexdigest(content)
 
 
@@ -125,8 +132,11 @@ def first_damaged(folder: Path, digests: dict[str, str]) -> Path | None:
     return None
 
 
-def write_manifest(folder: Path, manifest: Manifest, name: str = MANIFEST) -> None:
-    write_text(folder / name, manifest.model_dump_json(indent=2) + "\n")
+def write_manifest(
+    folder: Path, manifest: Manifest, name: str = MANIFEST, *, durable: bool = True
+) -> None:
+    with replacing(folder / name, durable=durable) as file:
+        file.write(manifest.model_dump_json(indent=2).encode() + b"\n")
 
 
 def find_manifest(folder: Path, kind: type[M], name: str = MANIFEST) -> M | None:

@@ -41,7 +41,7 @@ def convert(
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(workspace.root / ".records.lock"):
         journal = Journal(workspace.cache / "shards" / f"{key}.json")
-        earlier = storage.find_manifest(folder, Records)
+        earlier = _finished(folder)
         work = folder if earlier else _unfinished(folder)
         known = earlier.shards if earlier else journal.shards()
         shards = {shard.name: shard for shard in journal.whole(work, known, progress)}
@@ -63,13 +63,20 @@ def convert(
             shards=tuple(shards[planned.name] for planned in plan),
             train_counts=found.inventory.class_counts["train"],
         )
-        storage.write_manifest(work, records)
+        # Waiting for the manifest to reach the disk would wait for every shard before it.
+        storage.write_manifest(work, records, durable=False)
         if not earlier:
             shutil.rmtree(folder, ignore_errors=True)
             work.rename(folder)
     detail = "it was missing or had changed, and was made again"
     findings = tuple(warning("damaged_shard", str(folder / name), detail) for name in damaged)
     return Stored(folder, records, reused=False, findings=findings)
+
+
+def _finished(folder: Path) -> Records | None:
+    """A power cut can leave the manifest empty."""
+    path = folder / storage.MANIFEST
+    return storage.find_manifest(folder, Records) if path.exists() and path.stat().st_size else None
 
 
 def _unfinished(folder: Path) -> Path:

@@ -102,10 +102,6 @@ def check_file_size(size: int) -> None:
         )
 
 
-def inspect(content: bytes) -> ImageFacts:
-    return decode(content).facts
-
-
 def to_jpeg(content: bytes, max_side: int | None = None) -> bytes:
     """The bytes that a record holds for this file."""
     decoded = decode(content, max_side)
@@ -242,8 +238,8 @@ def _is_padding(content: bytes, complaint: str) -> bool:
     found = re.search(r"(\d+) extraneous bytes", complaint)
     if not found:
         return False
-    count, proper = int(found[1]), jpeg.without_trailer(content)
-    return count <= _FEW_BYTES or len(set(proper[-2 - count : -2])) <= 2
+    count, end = int(found[1]), jpeg.proper_size(content) - len(jpeg.END)
+    return count <= _FEW_BYTES or len(set(content[max(0, end - count) : end])) <= 2
 
 
 def _check_png(content: bytes) -> None:

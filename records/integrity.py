@@ -28,8 +28,7 @@ class Journal:
         for shard in shards:
             self._seen[shard.name] = _checked(folder, shard)
         journal = ShardJournal(shards=tuple(self._seen.values()))
-        with storage.replacing(self._path, durable=False) as file:
-            file.write(journal.model_dump_json().encode())
+        storage.write_manifest(self._path.parent, journal, self._path.name, durable=False)
 
     def whole(self, folder: Path, shards: Sequence[Shard], progress: Progress) -> list[Shard]:
         """Reads only the shards that have been touched since they were last seen."""

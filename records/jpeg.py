@@ -66,8 +66,7 @@ def without_strays(content: bytes, header: Header) -> bytes:
     return content
 
 
-def without_trailer(content: bytes) -> bytes:
-    """Phones and downloaders append bytes after the picture's end. Other files stay whole."""
-    if not content.startswith(START) or content.endswith(END):
-        return content
-    return content[: content.rfind(END) + 2] if END in content else content
+def proper_size(content: bytes) -> int:
+    """Up to the picture's end, after which phones and downloaders append bytes of their own."""
+    end = content.rfind(END) if content.startswith(START) else -1
+    return len(content) if end < 0 else end + len(END)

@@ -61,7 +61,7 @@ def read_all(files: Sequence[Place]) -> Iterator[bytes | OSError]:
             return
         for index, place in enumerate(files):
             for later in files[index + _AHEAD : index + _AHEAD + 1]:
-                places.ask_ahead(later)
+                reader.ask_ahead(later)
             yield read(place)
 
 
@@ -89,8 +89,8 @@ def examine(batch: Batch) -> list[Picture]:
             place = Place(pack, len(stored), "slice", len(packed))
             converted = Converted(place, storage.digest_bytes(stored))
             packed += stored
-        proper = jpeg.without_trailer(content)
-        key = digest if len(proper) == size else storage.digest_bytes(proper)
+        proper = jpeg.proper_size(content)
+        key = digest if proper == size else storage.digest_bytes(memoryview(content)[:proper])
         pictures.append(Picture(digest, size, "", key, decoded.facts, converted, decoded.sketch))
     if packed:
         with places.writing(pack) as file:

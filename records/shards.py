@@ -27,6 +27,7 @@ class ShardJob(NamedTuple):
 def write_shard(job: ShardJob) -> Shard:
     digest, size = storage.new_digest(), 0
     with places.writing(f"{job.folder}/{job.name}") as file:
+        storage.reserve(file, sum(example.size for example in job.examples if example.clean_jpeg))
         for example, image in zip(job.examples, _images(job), strict=True):
             record = tfrecord.frame(_encode(example, image, job.labels[example.label]))
             file.write(record)

@@ -32,8 +32,9 @@ _NO_HEADING = re.compile(r"(Unnamed: \d+|index)?")  # As pandas leaves its row n
 _FLAG_HEADINGS = ("isvalid", "isval", "isvalidation")
 _FLAGS: dict[str, Split | None] = {"true": "validation", "false": "train", "": None}
 _FLAGS |= {"1": "validation", "0": "train"}
-# What text in a Cyrillic, Greek or East Asian code page looks like when read as Windows-1252.
-_GARBLED = re.compile(r"[^\0-\x7f]{3}|^[^\0-\x7f]{2}$")
+# What text in a Cyrillic, Greek or East Asian code page, or partly in UTF-8, looks like when it is
+# read as Windows-1252.
+_GARBLED = re.compile(r"[^\0-\x7f]{3}|^[^\0-\x7f]{2}$|[ÂÃ][^\0-\x7f]")
 
 
 class Entry(NamedTuple):

@@ -151,6 +151,13 @@ def test_only_a_damaged_shard_is_made_again_and_it_is_named(source, tmp_path):
     assert [path.stat().st_ino for path in others] == inodes
 
 
+def test_what_a_power_cut_leaves_is_made_again(source, tmp_path):
+    folder = write(source, tmp_path / "output").folder
+    expected = files_of(folder)
+    os.truncate(folder / "manifest.json", 0)
+    assert files_of(write(source, tmp_path / "output").folder) == expected
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @pytest.mark.parametrize("activity", ["decoding", "writing"])
 def test_a_killed_conversion_resumes_and_gives_the_same_bytes(source, tmp_path, activity):

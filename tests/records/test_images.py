@@ -16,6 +16,10 @@ from tpuline.records import images
 UPRIGHT = np.asarray(quadrants())
 
 
+def facts_of(content):
+    return images.decode(content).facts
+
+
 def stored_pixels(content):
     return (
         tf.io.decode_jpeg(images.to_jpeg(content), 3, dct_method="INTEGER_ACCURATE")
@@ -28,7 +32,7 @@ def stored_pixels(content):
 def test_a_clean_jpeg_is_stored_byte_for_byte(mode, progressive):
     content = encoded(quadrants().convert(mode), progressive=progressive)
     assert images.to_jpeg(content) == content
-    assert images.inspect(content) == images.ImageFacts(48, 32, clean_jpeg=True)
+    assert facts_of(content) == images.ImageFacts(48, 32, clean_jpeg=True)
 
 
 @pytest.mark.parametrize(
@@ -43,14 +47,14 @@ def test_other_formats_keep_their_colours(mode, kind):
 
 def test_exif_rotation_is_applied():
     content = turned_by_exif("JPEG", quality=100, subsampling=0)
-    assert images.inspect(content) == images.ImageFacts(48, 32, False, ("exif_rotation",))
+    assert facts_of(content) == images.ImageFacts(48, 32, False, ("exif_rotation",))
     assert np.abs(stored_pixels(content) - UPRIGHT).mean() < 4
 
 
 @pytest.mark.parametrize("kind", ["PNG", "WEBP", "TIFF"])
 def test_other_formats_are_turned_exactly_once(kind):
     content = turned_by_exif(kind, lossless=True)
-    assert images.inspect(content) == images.ImageFacts(48, 32, False, ("exif_rotation",))
+    assert facts_of(content) == images.ImageFacts(48, 32, False, ("exif_rotation",))
     assert np.abs(stored_pixels(content) - UPRIGHT).mean() < 4
 
 
@@ -67,7 +71,7 @@ def test_transparency_becomes_white_and_16_bits_are_scaled():
     assert stored_pixels(clear).min() >= 254
     deep = encoded(Image.fromarray(np.full((8, 8), 100 * 257, np.uint16)), "PNG")
     assert np.abs(stored_pixels(deep) - 100).max() <= 1
-    assert [images.inspect(c).repairs for c in (clear, deep)] == [("alpha",), ("deep_colour",)]
+    assert [facts_of(c).repairs for c in (clear, deep)] == [("alpha",), ("deep_colour",)]
 
 
 JPEG = encoded(swatch("red", 0, (128, 128)), quality=95)
@@ -101,18 +105,18 @@ PNG = encoded(swatch("red", 0), "PNG")
 )
 def test_unreadable_files_give_their_cause(content, cause):
     with pytest.raises(images.UnreadableImageError, match=cause):
-        images.inspect(content)
+        facts_of(content)
 
 
 def test_stray_bytes_between_segments_are_repaired_not_refused():
     at = JPEG.index(b"\xff\xdb")
     content = JPEG[:at] + b"\x01\x02\x03" + JPEG[at:]
-    assert images.inspect(content).repairs == ("irregular_jpeg",)
+    assert facts_of(content).repairs == ("irregular_jpeg",)
     assert np.abs(stored_pixels(content) - np.asarray(Image.open(io.BytesIO(JPEG)))).mean() < 3
 
 
 def test_padding_before_the_end_is_not_damage():
-    assert images.inspect(JPEG[:-2] + bytes(500) + JPEG[-2:]).repairs == ("irregular_jpeg",)
+    assert facts_of(JPEG[:-2] + bytes(500) + JPEG[-2:]).repairs == ("irregular_jpeg",)
 
 
 def test_cmyk_follows_its_profile_and_survives_a_damaged_one():
@@ -148,14 +152,14 @@ def claiming(kind, width, height):
 @pytest.mark.parametrize("size", [(17_000, 17_000), (60_000, 60_000), (65_535, 2)])
 def test_the_header_alone_refuses_an_image_over_the_limits(kind, size):
     with pytest.raises(images.UnreadableImageError, match="too large"):
-        images.inspect(claiming(kind, *size))
+        facts_of(claiming(kind, *size))
 
 
 def test_a_200_megapixel_photo_is_stored_at_a_size_that_tensorflow_takes(monkeypatch):
     with pytest.raises(images.UnreadableImageError, match=r"truncated|cannot be decoded"):
-        images.inspect(claiming("PNG", 16_320, 12_240))  # Within the limits, so it was decoded.
+        facts_of(claiming("PNG", 16_320, 12_240))  # Within the limits, so it was decoded.
     monkeypatch.setattr(images, "_MOST_STORED_PIXELS", 48 * 32 // 4)
-    assert images.inspect(encoded(quadrants())) == images.ImageFacts(24, 16, False, ("oversized",))
+    assert facts_of(encoded(quadrants())) == images.ImageFacts(24, 16, False, ("oversized",))
 
 
 @pytest.mark.slow
@@ -194,7 +198,7 @@ def test_a_tiff_is_stored_as_imagemagick_shows_it_or_refused(program, options):
     tiff = subprocess.check_output([program, "-", *options.split(), "tiff:-"], input=source)
     if options == "-depth 16 -interlace plane":
         with pytest.raises(images.UnreadableImageError, match="in planes"):
-            images.inspect(tiff)
+            facts_of(tiff)
         return
     shown = subprocess.check_output([program, "-", "-depth", "8", "ppm:-"], input=tiff)
     assert np.abs(stored_pixels(tiff) - Image.open(io.BytesIO(shown))).mean() < 2
@@ -210,7 +214,7 @@ def test_every_real_format_is_stored_as_imagemagick_shows_it(program, real_image
         )
         theirs = np.asarray(Image.open(io.BytesIO(shown)))
         ours = stored_pixels(path.read_bytes())
-        facts = images.inspect(path.read_bytes())
+        facts = facts_of(path.read_bytes())
         assert ours.shape == theirs.shape == (facts.height, facts.width, 3), path
         assert np.abs(ours - theirs).mean() < 1, path
         assert np.abs(ours - theirs).max() <= 6, path
@@ -218,4 +222,4 @@ def test_every_real_format_is_stored_as_imagemagick_shows_it(program, real_image
 
 def test_a_real_jpeg_with_headers_and_no_picture_is_unreadable(real_data):
     with pytest.raises(images.UnreadableImageError, match="truncated"):
-        images.inspect((real_data / "formats/jpeg_variants/ultrahdr.jpg").read_bytes())
+        facts_of((real_data / "formats/jpeg_variants/ultrahdr.jpg").read_bytes())
