@@ -3,6 +3,7 @@
 import gc
 import io
 import json
+import os
 import signal
 import sys
 import warnings
@@ -89,16 +90,23 @@ def init(
 
 
 @app.command()
-def check(spec: Spec, overrides: Overrides = None, as_json: Json = False) -> None:
-    """Check the spec and every image, and look for duplicates and leaks. Writes nothing."""
+def check(
+    spec: Spec,
+    overrides: Overrides = None,
+    remember: Annotated[
+        bool, typer.Option("--remember", help="Fill the cache, so that the next check is quick.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Check the spec and every image, and look for duplicates and leaks."""
     with session(as_json) as terminal:
         from tpuline.cli import views
         from tpuline.specs import load_spec
 
         loaded = load_spec(spec, overrides or ())
-        from tpuline.components.checks import validate
+        from tpuline.pipelines.converting import check_spec
 
-        inventory = validate(loaded, terminal.progress).inventory
+        inventory = check_spec(loaded, remember, terminal.progress)
         views.inventory(terminal, inventory)
         if as_json:
             terminal.emit(views.inventory_json(inventory))
@@ -255,5 +263,6 @@ def main() -> None:
     warnings.filterwarnings("ignore", module="PIL")  # They name no file; findings do.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a letter of a class's name.
         sys.stdout.reconfigure(errors="backslashreplace")
+    os.environ["PYTHONSAFEPATH"] = "1"  # No worker may import a `queue.py` of the working folder.
     gc.set_threshold(100_000)  # A survey makes millions of objects, and no cycles.
     app(prog_name="tpuline")

@@ -1,12 +1,13 @@
 """Validation and conversion on their own, without the pipeline around them."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from tpuline.cloud import bigtable
 from tpuline.cloud.storage import Stored
 from tpuline.cloud.workspace import Workspace
-from tpuline.components.checks import check_for_conversion
+from tpuline.components.checks import check_for_conversion, validate
 from tpuline.records.conversion import convert
 from tpuline.records.table_loading import load_table
 from tpuline.specs.addresses import TableAddress
@@ -23,6 +24,11 @@ class Conversion:
     table: str | None
     filled: bool
     """False if the table had the records already."""
+
+
+def check_spec(spec: RunSpec, remember: bool, progress: Progress = silent) -> Inventory:
+    with Workspace(Path(spec.output)).exclusive() if remember else nullcontext():
+        return validate(spec, progress, remember=remember).inventory
 
 
 def convert_spec(

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -140,3 +141,20 @@ def test_a_terminal_that_lacks_a_letter_gets_it_spelt_out(spec, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     done = tpuline("check", spec)
     assert (done.returncode, "ros\\xe9" in done.stdout) == (0, True)
+
+
+def test_check_can_remember_what_it_decoded(spec, monkeypatch):
+    first = invoke("check", spec, "--remember", "--json").stdout
+    monkeypatch.setattr("tpuline.records.images.decode", None)
+    assert invoke("check", spec, "--json").stdout == first
+
+
+def test_the_working_folders_modules_never_reach_the_workers(spec):
+    for number in range(8):  # Each fills a batch, and that many batches start processes.
+        os.truncate(spec.parent / f"photos/train/red/{number}.jpg", 13 << 20)
+    for name in ("queue", "random", "signal", "pickle", "loky", "numpy"):
+        (spec.parent / f"{name}.py").write_text("raise SystemExit('the wrong module')")
+    done = tpuline(
+        "check", spec, cwd=spec.parent, command=[Path(sys.executable).parent / "tpuline"]
+    )
+    assert (done.returncode, "the wrong module" in done.stderr) == (0, False)
