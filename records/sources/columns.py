@@ -28,10 +28,12 @@ _SPLIT_HEADINGS = ("split", "mluse", "dataitemresourcelabelsaiplatformgoogleapis
 _LOOSE_SPLIT_HEADINGS = ("set", "subset", "dataset", "partition", "fold", "phase", "mode", "usage")
 _SPLIT_WORDS: dict[str, Split | None] = {**SPLIT_WORDS, "unassigned": None, "": None}
 _NO_HEADING = re.compile(r"(Unnamed: \d+|index)?")  # As pandas leaves its row numbers.
-# fastai's way of saying the split.
-_FLAG_HEADINGS = ("isvalid", "isval", "isvalidation")
-_FLAGS: dict[str, Split | None] = {"true": "validation", "false": "train", "": None}
-_FLAGS |= {"1": "validation", "0": "train"}
+# A column of yes and no can give the split too: what each of the two then means.
+_FLAG_HEADINGS: dict[str, tuple[Split, Split]] = {
+    **dict.fromkeys(("isvalid", "isval", "isvalidation"), ("validation", "train")),
+    **dict.fromkeys(("istrain", "istraining", "istrainingimage"), ("train", "validation")),
+}
+_YES, _NO = ("1", "1.0", "true"), ("0", "0.0", "false")
 # What text in a Cyrillic, Greek or East Asian code page, or partly in UTF-8, looks like when it is
 # read as Windows-1252.
 _GARBLED = re.compile(r"[^\0-\x7f]{3}|^[^\0-\x7f]{2}$|[ÂÃ][^\0-\x7f]")
@@ -45,7 +47,13 @@ class Entry(NamedTuple):
     group: str | None
 
 
-def read_entries(file: File, data: DataSpec) -> list[Entry]:
+class Entries(NamedTuple):
+    rows: list[Entry]
+    guessed: bool
+    """The label's heading is not a known one: its column was the one left."""
+
+
+def read_entries(file: File, data: DataSpec) -> Entries:
     named = (data.columns.path, data.columns.label, data.columns.split, data.group)
     known = {*_PATH_NAMES, *_ID_NAMES, *_LABEL_NAMES, *_SPLIT_HEADINGS}
     known |= {_plain(name) for name in named if name and not name.isdecimal()} - {""}
@@ -55,14 +63,15 @@ def read_entries(file: File, data: DataSpec) -> list[Entry]:
         raise InvalidInputError(
             f"{file.path} has no rows. Write one for each image, such as cat/1.jpg,cat."
         )
-    entries = list(_Columns(_align_optional_split(table), data).entries())
+    columns = _Columns(_align_optional_split(table), data)
+    entries = list(columns.entries())
     for entry in entries if is_legacy(content) else ():
         if _GARBLED.search(entry.label):
             raise InvalidInputError(
                 f"{file.path}:{entry.line}: the label reads '{entry.label}', so the file is "
                 "neither UTF-8 nor Windows-1252. Save it as UTF-8."
             )
-    return entries
+    return Entries(entries, columns.guessed)
 
 
 def _plain(name: str) -> str:
@@ -98,11 +107,15 @@ class _Columns:
         split = self._chosen(data.columns.split, "split")
         self._group = next(iter(self._named([_plain(data.group or "")])), None)
         self._path = self._find_path() if path is None else path
-        if label is None and (named := self._named(_LABEL_NAMES)):
-            label = self._only(named, "label")
+        if label is None:
+            label = self._label_by_name()
         self._split = self._find_split(label) if split is None else split
         self._labels = self._find_labels() if label is None else [label]
-        self._words = _FLAGS if self._split in self._named(_FLAG_HEADINGS) else _SPLIT_WORDS
+        self.guessed = label is None and bool(self._headings) and len(self._labels) == 1
+        self._words = _SPLIT_WORDS
+        if self._split is not None and self._split in self._named(_FLAG_HEADINGS):
+            yes, no = _FLAG_HEADINGS[_plain(self._headings[self._split])]
+            self._words = {"": None, **dict.fromkeys(_YES, yes), **dict.fromkeys(_NO, no)}
 
     def entries(self) -> Iterator[Entry]:
         names: dict[str, str] = {}
@@ -131,7 +144,7 @@ class _Columns:
     def _label(self, row: Row) -> str:
         if len(self._labels) == 1:
             return row.cell(self._labels[0])
-        marked = [self._headings[n] for n in self._labels if row.cell(n) == "1"]
+        marked = [self._headings[n] for n in self._labels if row.cell(n).lower() in _YES]
         return SEVERAL if marked[1:] else "".join(marked)
 
     def _chosen(self, name: str | None, key: str) -> int | None:
@@ -158,6 +171,22 @@ class _Columns:
         cells = [cell for row in self._table.rows if (cell := row.cell(column))]
         return 2 * sum(map(test, cells)) > len(cells)
 
+    def _values(self, column: int) -> set[str]:
+        return {row.cell(column) for row in self._table.rows}
+
+    def _label_by_name(self) -> int | None:
+        named = [n for n in self._named(_LABEL_NAMES) if not self._holds_splits(n)]
+        worded = [n for n in named if not self._mostly(n, str.isdecimal)]
+        if len(named) == 2 and len(worded) == 1:  # A class's number and its name.
+            pairs = {tuple(map(row.cell, named)) for row in self._table.rows}
+            if all(len(self._values(n)) == len(pairs) for n in named):
+                return worded[0]
+        return self._only(named, "label") if named else None
+
+    def _holds_splits(self, column: int) -> bool:
+        words = {cell.lower() for cell in self._values(column)}
+        return words <= _SPLIT_WORDS.keys() and any(map(_is_train, words))
+
     def _find_path(self) -> int:
         named = self._named(_PATH_NAMES)
         pictures = [n for n in range(self._width) if self._mostly(n, has_image_ending)]
@@ -174,11 +203,13 @@ class _Columns:
             return self._only(named, "split")
         others = [n for n in self._filled() if n not in (self._path, label, self._group)]
         for n in self._named(_LOOSE_SPLIT_HEADINGS):
-            if n in others and any(_is_train(row.cell(n)) for row in self._table.rows):
+            if n in others and any(map(_is_train, self._values(n))):
                 return n
         found = [n for n in others if self._mostly(n, lambda cell: cell.lower() in _SPLIT_WORDS)]
+        if self._headings:  # Not a status that is `valid` or nothing.
+            found = [n for n in found if any(map(_is_train, self._values(n)))]
         if label is None and found == others and len(found) == 1:
-            words = {row.cell(found[0]).lower() for row in self._table.rows}
+            words = {cell.lower() for cell in self._values(found[0])}
             return found[0] if words <= _SPLIT_WORDS.keys() else None  # `train` can be a class.
         return self._only(found, "split") if found else None
 
@@ -195,8 +226,8 @@ class _Columns:
                 f"{self._table.path}:{self._table.rows[0].line}: no column holds labels. Write "
                 "rows such as cat/1.jpg,cat, or name the column in data.columns.label."
             )
-        marks = {row.cell(n) for row in self._table.rows for n in others}
-        if self._headings and len(others) > 1 and marks == {"0", "1"}:
+        marks = {cell.lower() for n in others for cell in self._values(n)}
+        if self._headings and len(others) > 1 and marks <= {"", *_YES, *_NO}:
             return others
         return [self._only(others, "label")]
 

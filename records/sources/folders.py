@@ -11,6 +11,7 @@ from tpuline.records.sources.listing import (
     Listing,
     class_name,
     split_in_name,
+    words_of,
 )
 from tpuline.records.sources.tree import BROKEN_LINK, File, Folder, is_hidden, list_ahead
 from tpuline.specs.errors import InvalidInputError, some_of
@@ -18,7 +19,7 @@ from tpuline.specs.manifests import Split
 from tpuline.specs.text import decode
 
 SYNSET_FILE = "synset_labels.txt"
-_MOST_SPLITS = 5
+_UNLABELLED = {"pred", "predict", "holdout", "unlabeled", "unlabelled", "submission"}
 _LAYOUT = "Put each image in a folder named after its class, such as"
 
 
@@ -178,10 +179,11 @@ def _split_folders(source: Folder) -> dict[Folder, Split]:
 
 
 def _check_names(listing: Listing, source: Folder) -> None:
-    """A few folders such as train and test1, or seg_train and seg_test, are not classes."""
+    """Folders such as train and test1, or seg_train and seg_test, are not classes."""
     names = sorted({candidate.label for candidate in listing.candidates})
     splits = {split_in_name(name) for name in names} - {None}
-    if "train" in splits and len(splits) > 1 and len(names) <= _MOST_SPLITS:
+    others = [n for n in names if not split_in_name(n) and not _UNLABELLED & set(words_of(n))]
+    if "train" in splits and not others and any(split_in_name(n) != "train" for n in names):
         raise InvalidInputError(
             f"data.source: in {source.path}, {some_of(names)} look like splits. Arrange the images "
             "as train/CLASS/ and validation/CLASS/, name a label file, or point data.source and "

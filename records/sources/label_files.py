@@ -1,7 +1,7 @@
 """Turns the rows of a label file into candidates."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 from tpuline.records.sources.columns import Entry, read_entries
@@ -13,6 +13,9 @@ from tpuline.records.sources.tree import File
 from tpuline.specs.data import DataSpec
 from tpuline.specs.manifests import Split
 
+# Such as a total, or a note on who made the file. More than these are examples that are missing.
+_MOST_REMARKS = 3
+
 
 class LabelFile(NamedTuple):
     file: File
@@ -20,11 +23,12 @@ class LabelFile(NamedTuple):
     locator: Locator
     split: Split | None
     """For rows that give none."""
+    guessed: bool
 
     @classmethod
     def read(cls, file: File, data: DataSpec, finder: Finder, split: Split | None = None) -> Self:
-        entries = read_entries(file, data)
-        return cls(file, entries, locate(file, entries, data.images, finder), split)
+        entries, guessed = read_entries(file, data)
+        return cls(file, entries, locate(file, entries, data.images, finder), split, guessed)
 
 
 def add_rows(listing: Listing, labels: LabelFile) -> None:
@@ -37,7 +41,9 @@ def add_rows(listing: Listing, labels: LabelFile) -> None:
     pairs = list(zip(labels.entries, files, strict=True))
     classes = {entry.label for entry, file in pairs if file and entry.label}
     stated = labels.split or any(entry.split for entry in labels.entries)
-    by_path = {} if stated else _splits_in_paths([file.path for file in files if file])
+    by_path = {} if stated else _splits_in_paths({f.path: e.label for e, f in pairs if f})
+    odd = [e for e, file in pairs if not file and not _is_meant_as_example(e, classes)]
+    remarks = set(odd) if len(odd) <= _MOST_REMARKS else set()
     for entry, file in pairs:
         row, split = f"line {entry.line} of {table}", entry.split or labels.split
         if file and entry.label:
@@ -48,7 +54,7 @@ def add_rows(listing: Listing, labels: LabelFile) -> None:
             report(file.path, "no_label", f"{row} gives it no label")
         elif not entry.path and entry.label:
             listing.exclude(table, "missing_file", f"line {entry.line} names no image")
-        elif entry.label in classes or mentions_an_image(entry.path) or "/" in entry.path:
+        elif entry not in remarks:
             path = locator.location(entry.path)
             listing.exclude(path, "missing_file", f"named on {row}, but not there")
         else:
@@ -56,14 +62,16 @@ def add_rows(listing: Listing, labels: LabelFile) -> None:
             listing.ignore(table, "not_a_row", detail)
 
 
-def _splits_in_paths(paths: Sequence[str]) -> dict[str, Split]:
-    """Images that all lie in train/, val/ and the like are split already."""
-    shared = posixpath.commonprefix(list(paths)).rfind("/") + 1
-    found = {}
-    for path in paths:
-        folders = path[shared:].lower().split("/")[:-1]
-        split = next((SPLIT_NAMES[name] for name in folders if name in SPLIT_NAMES), None)
-        if split is None:
-            return {}
-        found[path] = split
-    return found if "train" in found.values() else {}
+def _is_meant_as_example(entry: Entry, classes: set[str]) -> bool:
+    return entry.label in classes or mentions_an_image(entry.path) or "/" in entry.path
+
+
+def _splits_in_paths(labels: Mapping[str, str]) -> dict[str, Split]:
+    """Images that lie in train/, val/ and the like are split already. `labels` is by path."""
+    shared = posixpath.commonprefix(list(labels)).rfind("/") + 1
+    found: dict[str, Split] = {}
+    for path, label in labels.items():
+        for name in path[shared:].split("/")[:-1]:
+            if name != label and name.lower() in SPLIT_NAMES:
+                found.setdefault(path, SPLIT_NAMES[name.lower()])
+    return found if {"train"} < set(found.values()) else {}

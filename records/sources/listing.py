@@ -85,9 +85,13 @@ class Listing:
         self.findings.append(warning(kind, path, detail))
 
 
+def words_of(name: str) -> list[str]:
+    """In lower case. Capitals part words too, as in trainLabels."""
+    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
 def split_in_name(name: str) -> Split | None:
-    words = re.findall("[a-z]+", name.lower())
-    splits = {SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS}
+    splits = {SPLIT_WORDS[word] for word in words_of(name) if word in SPLIT_WORDS}
     return splits.pop() if len(splits) == 1 else None
 
 

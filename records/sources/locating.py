@@ -52,16 +52,16 @@ class Locator:
 class _Scattered(Locator):
     """Bare names, whose files are spread over several folders."""
 
-    def __init__(self, finder: Finder, home: Folder) -> None:
-        super().__init__(finder, home.path, note=f"in the folders of {home.path}")
+    def __init__(self, finder: Finder, base: str, folders: Sequence[Folder]) -> None:
+        super().__init__(finder, base, note=f"in the folders of {base}")
         self.files: dict[str, list[File]] = {}
-        for file in (file for folder in home.folders() for file in folder.files()):
+        for file in (file for folder in folders for file in folder.files()):
             if has_image_ending(file.path):
                 for name in (file.name, file.name.rpartition(".")[0]):
-                    self.files.setdefault(name, []).append(file)
+                    self.files.setdefault(name.casefold(), []).append(file)
 
     def find(self, path: str) -> File | None:
-        return next(iter(self.files.get(path, ())), None)
+        return next(iter(self.files.get(path.casefold(), ())), None)
 
 
 def locate(file: File, entries: Sequence[Entry], images: str | None, finder: Finder) -> Locator:
@@ -70,28 +70,29 @@ def locate(file: File, entries: Sequence[Entry], images: str | None, finder: Fin
     probes = paths[:: max(1, len(paths) // _PROBED_ROWS)]
 
     def fits(locator: Locator) -> bool:
-        return any(map(locator.find, probes))
+        return 2 * sum(locator.find(path) is not None for path in probes) > len(probes)
 
     base = finder.require(images, "data.images").path if images else file.path.rpartition("/")[0]
     plain = Locator(finder, base)
     if fits(plain):
         return plain
     home = finder.folder(base)
-    inner = home.folders() if home else []
+    inner = [f for f in (home.folders() if home else []) if "mask" not in f.name.lower()]
     list_ahead(inner)
     fitting = [folder for folder in inner if fits(Locator(finder, folder.path))]
-    if home and fitting:
-        scattered = _Scattered(finder, home)
-        found = [scattered.files.get(path, []) for path in paths]
-        homes = {files[0].path.rpartition("/")[0] for files in found if files}
-        if len(homes) > 1 and max(map(len, found)) == 1:
-            return scattered
+    scattered = _Scattered(finder, base, inner)
+    found = [scattered.files.get(path.casefold(), []) for path in paths]
+    homes = {files[0].path.rpartition("/")[0] for files in found if files}
+    if len(homes) > 1 and max(map(len, found)) == 1:
+        return scattered
     if chosen := _namesake(file, fitting):
         return Locator(finder, chosen.path, note=f"in {chosen.path}")
     for dropped in range(1, _droppable(paths) + 1):
         note = f"in {base}, without the first part of their paths"
         if fits(moved := Locator(finder, base, dropped, note)):
             return moved
+    if any(map(plain.find, probes)):
+        return plain  # Most of its images are missing, and each will be named.
     first = next((entry for entry in entries if entry.path), entries[0])
     hint = f" Its names fit {some_of(folder.name for folder in fitting)}." if fitting else ""
     raise InvalidInputError(
@@ -101,7 +102,7 @@ def locate(file: File, entries: Sequence[Entry], images: str | None, finder: Fin
 
 
 def _namesake(file: File, folders: list[Folder]) -> Folder | None:
-    """The only folder; or, for train.csv, train/ before train_images/ before train_masks/."""
+    """The only folder; or, for train.csv, train/ before train_images/ before train_thumbs/."""
     stem, split = file.name.partition(".")[0], split_in_name(file.name)
     same_split = [folder for folder in folders if split and split_in_name(folder.name) == split]
     for found in (

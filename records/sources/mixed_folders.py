@@ -1,13 +1,12 @@
 """A folder may hold class folders, label files, or both. This settles which give the classes."""
 
-import re
 from collections import Counter
 from typing import NamedTuple
 
 from tpuline.records.sources import folders
 from tpuline.records.sources.finder import Finder
 from tpuline.records.sources.label_files import LabelFile, add_rows
-from tpuline.records.sources.listing import SPLIT_NAMES, Listing, split_in_name
+from tpuline.records.sources.listing import SPLIT_NAMES, Listing, split_in_name, words_of
 from tpuline.records.sources.tables import mentions_an_image
 from tpuline.records.sources.tree import File, Folder
 from tpuline.specs.data import DataSpec
@@ -16,8 +15,7 @@ from tpuline.specs.manifests import Split
 from tpuline.specs.text import decode
 
 _ENDINGS = (".csv", ".tsv", ".jsonl", ".ndjson")
-# Such as images_part_1 and batch2.
-_CONTAINER = re.compile(r"(.*[\W_])?(images?|imgs?|photos|masks|part|batch|fold)[\W_\d]*", re.I)
+_CONTAINERS = {"image", "images", "img", "imgs", "photos", "masks", "part", "batch", "fold"}
 # The share of rows whose label must follow from their folder, for the two to tell the same story.
 _AGREEMENT = 0.9
 
@@ -39,11 +37,15 @@ def list_folder(
     except InvalidInputError as error:
         refusal = error
     names = sorted({candidate.label for candidate in by_folder.candidates})
-    containers = all(map(_CONTAINER.fullmatch, names))
+    containers = _sound_like_containers(names)
     has_classes = not refusal and len(names) > 1 and not (containers and (found or refused))
-    rows = sum(len(labels.entries) for labels in found)
-    if found and (not has_classes or (folder.is_packed and 2 * rows > len(by_folder.candidates))):
+    rows = sum(len(labels.entries) for labels in found if not labels.guessed)
+    overrules = folder.is_packed and rows >= _AGREEMENT * len(by_folder.candidates)
+    if found and (not has_classes or overrules):
         _list_label_files(listing, folder, found, refused)
+        if has_classes and _contradict(by_folder, listing):
+            detail = "its label file gives the classes, and its folders give others"
+            listing.warn(folder.path, "folders_overruled", detail)
     elif refused and not has_classes:
         raise max(refused, key=lambda one: (one.split == "train", one.file.place.size)).error
     elif refusal:
@@ -58,6 +60,14 @@ def list_folder(
         if containers:
             detail = f"{some_of(names)} are taken as the classes, though they do not sound so"
             listing.warn(folder.path, "odd_class_names", detail)
+
+
+def _sound_like_containers(names: list[str]) -> bool:
+    """Such as part1 and part2, or scans_part_1 and scans_part_2; not cat_photos and dog_photos."""
+    words = [set(words_of(name)) for name in names]
+    shared = set.intersection(*words) if words else set()
+    neutral = {*_CONTAINERS, *SPLIT_NAMES, *shared}
+    return all(own & _CONTAINERS and own <= neutral for own in words)
 
 
 def is_label_file(file: File) -> bool:
@@ -100,8 +110,8 @@ def _list_label_files(
             f"({some_of(labels.file.name for labels in found)}). Name one of them, as in "
             f"{found[0].file.path}."
         )
-    if len(found) == 1 and found[0].split == "train":
-        found = [found[0]._replace(split=None)]  # As if it were named as the source.
+    if all(labels.split != "validation" for labels in found):  # Its paths may still tell.
+        found = [f._replace(split=None) if f.split == "train" else f for f in found]
     for labels in found:
         add_rows(listing, labels)
     named = {candidate.file.path for candidate in listing.candidates}
@@ -121,13 +131,26 @@ def _check_against_folders(listing: Listing, labels: LabelFile) -> None:
     """Folders such as monday/ and tuesday/ beside a label file must not pass for classes."""
     rows = Listing()
     add_rows(rows, labels)
-    folder_of = {candidate.file.path: candidate.label for candidate in listing.candidates}
-    pairs = [(folder_of[c.file.path], c.label) for c in rows.candidates if c.file.path in folder_of]
-    commonest = {name: count for (name, _), count in reversed(Counter(pairs).most_common())}
-    if 4 * len(pairs) > len(folder_of) and sum(commonest.values()) < _AGREEMENT * len(pairs):
+    if not labels.guessed and _contradict(listing, rows):
         raise InvalidInputError(
             f"data.source: {labels.file.path} and the folders beside it give the images different "
             "classes. To use the file, make it data.source; to use the folders, move it away."
         )
     detail = "the folders give the classes and splits; to use this file, make it data.source"
     listing.warn(labels.file.path, "unused_label_file", detail)
+
+
+def _contradict(by_folder: Listing, by_row: Listing) -> bool:
+    """Rows may call a class by another name, such as its number, and still agree."""
+    folder_of = {candidate.file.path: candidate.label for candidate in by_folder.candidates}
+    pairs = Counter(
+        (folder_of[c.file.path], c.label) for c in by_row.candidates if c.file.path in folder_of
+    )
+    if 4 * pairs.total() <= len(folder_of):
+        return False  # Notes on a few images.
+    meaning = {name: label for (name, label), _ in reversed(pairs.most_common())}
+    if {label for _, label in pairs} <= set(folder_of.values()):
+        meaning = {name: name for name in meaning}
+    agreeing = sum(pairs[pair] for pair in meaning.items())
+    tell_nothing = len(set(meaning.values())) == 1 and agreeing < pairs.total() and len(meaning) > 1
+    return tell_nothing or agreeing < _AGREEMENT * pairs.total()

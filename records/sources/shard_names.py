@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from tpuline.records import tfrecord
-from tpuline.records.images import has_image_ending, starts_as_image
+from tpuline.records.images import starts_as_image
+from tpuline.records.sources.folders import images_below
 from tpuline.records.sources.listing import SPLIT_NAMES, Listing, split_in_name
 from tpuline.records.sources.tree import File, Folder
 from tpuline.specs.errors import InvalidInputError, some_of
@@ -14,7 +15,7 @@ GZIP = b"\x1f\x8b\x08"
 _NUMBERED = re.compile(r"(?P<stem>.*?)(?P<index>\d+)-of-(?P<count>\d+)")
 _GZIP_ENDING = re.compile(r"\.gz(ip)?$")
 _RECORD_ENDING = re.compile(r"\.(tfrec(ords?)?|records?)\b")
-_OTHER_ENDING = re.compile(r"\.[a-z][a-z0-9]*$")
+_OTHER_ENDING = re.compile(r"\.[a-z]\w*$")
 
 
 def is_shard(file: File) -> bool:
@@ -28,7 +29,7 @@ def is_shard(file: File) -> bool:
     if not split_in_name(name):
         return False
     head = file.head()
-    numbered = name[-1].isdigit() and not starts_as_image(head)
+    numbered = bool(re.fullmatch(r"[a-z]+[-_.]\d+", name)) and not starts_as_image(head)
     return numbered or head.startswith(GZIP) or tfrecord.starts_as_record(head)
 
 
@@ -37,8 +38,12 @@ def find_shards(listing: Listing, folder: Folder) -> list[tuple[File, Split]]:
     splits = [inner for inner in folder.folders() if inner.name.lower() in SPLIT_NAMES]
     homes = (folder, *splits)
     found = [(home, file) for home in homes for file in home.files() if is_shard(file)]
-    if not found or _has_images(folder, splits):
-        return []  # Images come before the records that were made of them.
+    if not found:
+        return []
+    if _has_images(folder, splits):  # They come before the records that were made of them.
+        detail = "the image folders beside it are the source; to use the shards, move them apart"
+        listing.warn(found[0][1].path, "unused_shards", detail)
+        return []
     shards = [(file, _split(file, None if home is folder else home)) for home, file in found]
     used = {file.path for file, _ in shards}
     for file in (file for home in homes for file in home.files()):
@@ -53,17 +58,19 @@ def find_shards(listing: Listing, folder: Folder) -> list[tuple[File, Split]]:
 
 def _has_images(folder: Folder, splits: list[Folder]) -> bool:
     inner = [*folder.folders(), *(one for split in splits for one in split.folders())]
-    return sum(any(map(has_image_ending, one.entries.files)) for one in inner) > 1
+    return sum(any(images_below(Listing(), one)) for one in inner if one not in splits) > 1
 
 
 def _split(file: File, home: Folder | None) -> Split:
-    split = split_in_name(file.name) or (home and split_in_name(home.name))
-    if not split:
+    names = (file.name, home.name) if home else (file.name,)
+    splits = {split for name in names if (split := split_in_name(name))}
+    if len(splits) != 1:
+        cause = "its name and its folder give two splits" if splits else "its name gives no split"
         raise InvalidInputError(
-            f"{file.path}: this looks like a shard, and its name gives no split. Start it with "
-            "train- or validation-, or move it away."
+            f"{file.path}: this looks like a shard, and {cause}. Start its name with train-, "
+            "validation- or test-, as fits, or move it."
         )
-    return split
+    return splits.pop()
 
 
 def _check_complete(shards: Sequence[tuple[File, Split]]) -> None:

@@ -37,6 +37,8 @@ def test_a_label_file_in_an_archive_decides_and_can_be_named(colours):
     assert placed(found) == placed(look(colours / "labels.csv"))
     assert kinds(found) == {("ignored", "unlisted", "0.jpg")}
     assert placed(look(archive / "colours/labels.csv")) == placed(found)
+    (colours / "labels.csv").write_text("".join(f"{p},{int(p.stem) % 2}\n" for p in paths))
+    assert kinds(look(pack(colours, "zip"))) == {("warned", "folders_overruled", "colours")}
 
 
 def test_splits_can_be_named_inside_an_archive_or_come_in_two(colours):

@@ -123,12 +123,12 @@ def test_a_damaged_shard_is_named(tmp_path, damage, compression):
 def test_shards_under_other_names_are_found_and_never_passed_over(tmp_path, names):
     for name in names:
         shard(tmp_path / name, [0, 1] * 5, compression="GZIP" * name.endswith(".gz"))
-    (tmp_path / "train-00000.idx").touch()
+    (tmp_path / "train-00000.tfrecord_index").touch()
     shard(tmp_path / "more/train-0", [0])
     found = look(tmp_path)
     assert found.inventory.examples == {"train": 10, "validation": 10}
     assert {name for action, _, name in kinds(found) if action == "ignored"} == {
-        "train-00000.idx",
+        "train-00000.tfrecord_index",
         "more",
     }
     (tmp_path / "train-empty.tfrecord").touch()
@@ -153,7 +153,11 @@ def test_missing_repeated_and_foreign_shards_are_named(tmp_path):
     with pytest.raises(InvalidInputError, match="two copies of the same split"):
         look(tmp_path)
     extra.unlink()
-    for name, compression, words in [("x.tfrecord", "", "no split"), ("test-0", "ZLIB", "ZLIB")]:
+    for name, compression, words in [
+        ("x.tfrecord", "", "no split"),
+        ("test/train-0", "", "two splits"),
+        ("test-0", "ZLIB", "ZLIB"),
+    ]:
         extra = shard(tmp_path / name, [0, 1], compression=compression)
         with pytest.raises(InvalidInputError, match=words):
             look(tmp_path)

@@ -70,6 +70,9 @@ FORMS = {
     "no endings": table(header="id,breed,split\n").replace(".jpg", ""),
     "no-break space": table().replace(" ", "\xa0", 1),
     "spaces": table(' {} , "{}" , {} '),
+    "number and name": "path,label,label_name,split\n"
+    + "".join(f'{p},{LABELS.index(c)},"{c}",{s}\n' for p, c, s in ROWS),
+    "splits called category": table(header="file,species,category\n"),
     "pandas": table('0,{},"{}",{}', "Unnamed: 0,image,breed,set\n"),
     "one column a class": 'filename,007,NA,"café, noir",1.0,split\n'
     + "".join(f"{p},{','.join(str(int(c == n)) for n in LABELS)},{s}\n" for p, c, s in ROWS),
@@ -117,7 +120,10 @@ def test_a_class_may_be_called_train(home):
         (table("{}", "path\n"), "no column holds labels"),
         (table("{0},{2}", ""), "no column holds labels"),
         (table('"{1}",{2}', "a,b\n"), "no column holds names of images"),
-        (table(header="path,label,class\n"), r":2: the label could be in column 2 \('label'\), 3"),
+        (
+            table('{},"{}",x', "path,label,class\n"),
+            r":2: the label could be in column 2 \('label'\), 3",
+        ),
         (table('{},"{}",red', ""), ":1: the label could be.*only one label"),
         (table("{},{}", "path,label\n"), ":4: this row has 3 cells, and the header has 2"),
         (table().replace("test\n", "tset\n", 1), ":22: 'tset' is not a split"),
@@ -166,8 +172,8 @@ def test_rows_that_lead_nowhere_are_named_and_count_as_bad(home):
 def test_bare_names_are_found_in_the_one_folder_that_has_them(home):
     bare = table().replace("photos/", "")
     assert ("warned", "images_folder", "labels.csv") in kinds(read(home, bare))
-    shutil.copytree(home / "photos", home / "masks")
-    with pytest.raises(InvalidInputError, match="fit masks, photos"):
+    shutil.copytree(home / "photos", home / "large")
+    with pytest.raises(InvalidInputError, match="fit large, photos"):
         read(home, bare)
     assert rows_of(read(home, bare, images=str(home / "photos"))) == EXPECTED
 
@@ -178,10 +184,23 @@ def test_paths_from_another_machine_lose_their_start(home):
     assert ("warned", "images_folder", "labels.csv") in kinds(found)
 
 
-def test_fastais_flag_gives_the_split(home):
-    text = table(header="name,label,is_valid\n").replace("validation", "True")
-    found = read(home, text.replace("train", "False").replace("test", "1"))
+@pytest.mark.parametrize(
+    ("heading", "trained", "held"), [("is_valid", "False", "True"), ("is_train", "1", "0")]
+)
+def test_a_column_of_yes_and_no_gives_the_split(home, heading, trained, held):
+    rows = table(header="").replace("validation", held).replace("test", held)
+    found = read(home, f"name,kind,{heading}\n" + rows.replace("train", trained))
     assert found.inventory.examples == {"train": 16, "validation": 8}
+
+
+def test_a_status_of_valid_is_no_split(home):
+    with_status = read(home, table('{},"{}",valid', "path,label,status\n"))
+    assert rows_of(with_status) == rows_of(read(home, table('{},"{}"', "")))
+
+
+def test_a_whole_class_of_missing_images_is_no_remark(home):
+    with pytest.raises(InvalidInputError, match="4 of the 28"):
+        read(home, table() + "".join(f"{n},bird\n" for n in range(4)))
 
 
 @pytest.mark.parametrize("row", ["photos/n°1.jpg;NA", "gone,NA"])

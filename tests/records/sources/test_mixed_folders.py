@@ -43,6 +43,10 @@ def build(request, tmp_path):
 
 
 SPLIT_ROWS = rows(TRAIN, "{},{},train", "image_id,label,split\n") + rows(HELD, "{},{},val")
+CLASS_FOLDERS = {
+    **{f"train/{label(n)}": TRAIN[n::2] for n in (0, 1)},
+    **{f"val/{label(n)}": HELD[n::2] for n in (0, 1)},
+}
 LAYOUTS = {
     "a file for each split": {
         "images": range(16),
@@ -69,9 +73,21 @@ LAYOUTS = {
         "val": HELD,
         "labels.csv": rows(TRAIN, "train/{}.jpg,{}") + rows(HELD, "val/{}.jpg,{}"),
     },
+    "splits in the paths of train.csv": {
+        "train": TRAIN,
+        "val": HELD,
+        "train.csv": rows(TRAIN, "train/{}.jpg,{}") + rows(HELD, "val/{}.jpg,{}"),
+        "test.csv": "id\n1\n",
+    },
+    "masks": {"images": range(16), "train_masks": range(16), "trainLabels.csv": SPLIT_ROWS},
+    "a list of one split": CLASS_FOLDERS | {"train.csv": rows(TRAIN, "train/{1}/{0}.jpg,{1}")},
+    "credits": CLASS_FOLDERS
+    | {
+        "credits.csv": rows(TRAIN, "train/{1}/{0}.jpg,cc{0}", "file,licence\n")
+        + rows(HELD, "val/{1}/{0}.jpg,cc{0}")
+    },
     "notes on a few images": {
-        **{f"train/{label(n)}": TRAIN[n::2] for n in (0, 1)},
-        **{f"val/{label(n)}": HELD[n::2] for n in (0, 1)},
+        **CLASS_FOLDERS,
         "problems.csv": "file,issue\ntrain/cat/0.jpg,dark\ntrain/dog/1.jpg,blurry\n",
     },
 }
@@ -104,6 +120,19 @@ def test_flat_split_folders_do_not_pass_for_classes(build):
         look(build({"train": TRAIN, "test1": HELD}))
 
 
+@pytest.mark.parametrize("names", [("cat_photos", "dog_photos"), ("bus", "test_tube", "train")])
+def test_classes_may_have_such_words_in_their_names(build, names):
+    layout = dict.fromkeys(names, range(20)) | {"notes.csv": "a,b\n1,2\n", "train_log_1": "text"}
+    assert look(build(layout)).inventory.classes == names
+
+
+def test_a_row_outside_the_split_folders_moves_no_other(build):
+    layout = LAYOUTS["splits in the paths"]
+    more = {"extra": [20], "labels.csv": layout["labels.csv"] + "extra/20.jpg,cat\n"}
+    splits = {e.name: e.split for e in look(build(layout | more)).examples}
+    assert [splits[f"{n}.jpg"] for n in range(16)] == ["train"] * 12 + ["validation"] * 4
+
+
 def test_folders_that_sound_like_containers_are_pointed_out(build):
     found = look(build({"part1": range(20), "part2": range(20)}))
     assert "odd_class_names" in {kind for _, kind, _ in kinds(found)}
@@ -115,6 +144,12 @@ def test_folders_that_contradict_the_label_file_beside_them_are_not_classes(colo
     for row in ("{0},{0.parent}\n", "{0},photographer,licence\n"):
         (source / "labels.csv").write_text("".join(map(row.format, paths)))
         assert ("warned", "unused_label_file", "labels.csv") in kinds(look(source))
-    (source / "labels.csv").write_text("".join(f"{p},{int(p.stem) % 2}\n" for p in paths))
-    with pytest.raises(InvalidInputError, match="give the images different classes"):
-        look(source)
+    swapped = {"red": "blue", "blue": "red", "green": "green"}
+    for labels in (
+        [int(p.stem) % 2 for p in paths],
+        ["defect"] + ["good"] * 23,
+        [swapped[p.parent.name] for p in paths],
+    ):
+        (source / "labels.csv").write_text("".join(map("{},{}\n".format, paths, labels)))
+        with pytest.raises(InvalidInputError, match="give the images different classes"):
+            look(source)
