@@ -1,6 +1,7 @@
 """Turns the rows of a label file into candidates."""
 
 import posixpath
+import re
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
@@ -15,6 +16,7 @@ from tpuline.specs.manifests import Split
 
 # Such as a total, or a note on who made the file. More than these are examples that are missing.
 _MOST_REMARKS = 3
+_AFTER_SPLIT = re.compile(r"[-_ ]?(images|imgs|data|set)$")
 
 
 class LabelFile(NamedTuple):
@@ -72,6 +74,7 @@ def _splits_in_paths(labels: Mapping[str, str]) -> dict[str, Split]:
     found: dict[str, Split] = {}
     for path, label in labels.items():
         for name in path[shared:].split("/")[:-1]:
-            if name != label and name.lower() in SPLIT_NAMES:
-                found.setdefault(path, SPLIT_NAMES[name.lower()])
+            word = _AFTER_SPLIT.sub("", name.lower())
+            if name != label and word in SPLIT_NAMES:
+                found.setdefault(path, SPLIT_NAMES[word])
     return found if {"train"} < set(found.values()) else {}

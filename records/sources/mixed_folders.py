@@ -108,7 +108,7 @@ def _list_label_files(
         raise InvalidInputError(
             f"data.source: {folder.path} has several label files "
             f"({some_of(labels.file.name for labels in found)}). Name one of them, as in "
-            f"{found[0].file.path}."
+            f"{max(found, key=lambda labels: len(labels.entries)).file.path}."
         )
     if all(labels.split != "validation" for labels in found):  # Its paths may still tell.
         found = [f._replace(split=None) if f.split == "train" else f for f in found]

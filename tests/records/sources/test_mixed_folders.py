@@ -79,6 +79,7 @@ LAYOUTS = {
         "train.csv": rows(TRAIN, "train/{}.jpg,{}") + rows(HELD, "val/{}.jpg,{}"),
         "test.csv": "id\n1\n",
     },
+    "bare names": {"train_images": TRAIN, "val_images": HELD, "labels.csv": rows(range(16))},
     "masks": {"images": range(16), "train_masks": range(16), "trainLabels.csv": SPLIT_ROWS},
     "a list of one split": CLASS_FOLDERS | {"train.csv": rows(TRAIN, "train/{1}/{0}.jpg,{1}")},
     "credits": CLASS_FOLDERS
