@@ -174,6 +174,9 @@ class _Columns:
     def _values(self, column: int) -> set[str]:
         return {row.cell(column) for row in self._table.rows}
 
+    def _words_in(self, column: int) -> set[str]:
+        return {cell.lower() for cell in self._values(column)}
+
     def _label_by_name(self) -> int | None:
         named = [n for n in self._named(_LABEL_NAMES) if not self._holds_splits(n)]
         worded = [n for n in named if not self._mostly(n, str.isdecimal)]
@@ -184,7 +187,7 @@ class _Columns:
         return self._only(named, "label") if named else None
 
     def _holds_splits(self, column: int) -> bool:
-        words = {cell.lower() for cell in self._values(column)}
+        words = self._words_in(column)
         return words <= _SPLIT_WORDS.keys() and any(map(_is_train, words))
 
     def _find_path(self) -> int:
@@ -206,10 +209,10 @@ class _Columns:
             if n in others and any(map(_is_train, self._values(n))):
                 return n
         found = [n for n in others if self._mostly(n, lambda cell: cell.lower() in _SPLIT_WORDS)]
-        if self._headings:  # Not a status that is `valid` or nothing.
-            found = [n for n in found if any(map(_is_train, self._values(n)))]
+        if self._headings:  # Not a status.
+            found = [n for n in found if not self._words_in(n) <= {"valid", "invalid", ""}]
         if label is None and found == others and len(found) == 1:
-            words = {cell.lower() for cell in self._values(found[0])}
+            words = self._words_in(found[0])
             return found[0] if words <= _SPLIT_WORDS.keys() else None  # `train` can be a class.
         return self._only(found, "split") if found else None
 
@@ -226,7 +229,7 @@ class _Columns:
                 f"{self._table.path}:{self._table.rows[0].line}: no column holds labels. Write "
                 "rows such as cat/1.jpg,cat, or name the column in data.columns.label."
             )
-        marks = {cell.lower() for n in others for cell in self._values(n)}
+        marks = {word for n in others for word in self._words_in(n)}
         if self._headings and len(others) > 1 and marks <= {"", *_YES, *_NO}:
             return others
         return [self._only(others, "label")]

@@ -51,15 +51,21 @@ def list_folder(
     elif refusal:
         raise InvalidInputError(str(refusal), [*listing.findings, *refusal.findings])
     else:
-        listing.candidates += by_folder.candidates
-        for labels in found:
-            _check_against_folders(listing, labels)
-        _mention(listing, refused)
-        explained = {finding.path for finding in listing.findings}
-        listing.findings += [f for f in by_folder.findings if f.path not in explained]
+        _use_folders(listing, by_folder, found, refused)
         if containers:
             detail = f"{some_of(names)} are taken as the classes, though they do not sound so"
             listing.warn(folder.path, "odd_class_names", detail)
+
+
+def _use_folders(
+    listing: Listing, by_folder: Listing, found: list[LabelFile], refused: list[_Refused]
+) -> None:
+    listing.candidates += by_folder.candidates
+    for labels in found:
+        _check_against_folders(listing, labels)
+    _mention(listing, refused)
+    explained = {finding.path for finding in listing.findings}
+    listing.findings += [f for f in by_folder.findings if f.path not in explained]
 
 
 def _sound_like_containers(names: list[str]) -> bool:

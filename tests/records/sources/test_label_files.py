@@ -193,6 +193,11 @@ def test_a_column_of_yes_and_no_gives_the_split(home, heading, trained, held):
     assert found.inventory.examples == {"train": 16, "validation": 8}
 
 
+def test_a_column_that_marks_only_the_test_rows_is_a_split(home):
+    text = table(header="path,label,use\n").replace("train", "").replace("validation", "")
+    assert read(home, text).inventory.examples["test"] == 4
+
+
 def test_a_status_of_valid_is_no_split(home):
     with_status = read(home, table('{},"{}",valid', "path,label,status\n"))
     assert rows_of(with_status) == rows_of(read(home, table('{},"{}"', "")))
