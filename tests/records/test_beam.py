@@ -1,4 +1,5 @@
 import shutil
+import sys
 
 import pytest
 from pictures import encoded, scene
@@ -71,3 +72,16 @@ def test_dataflows_runner_accepts_the_job(bucket):
     assert "Work" in [
         step.unique_name for step in job.proto_pipeline.components.transforms.values()
     ]
+
+
+@pytest.mark.parametrize(
+    ("module", "settings", "extra"),
+    [
+        ("apache_beam", {"beam": LOCAL}, "beam"),
+        ("google.cloud.bigtable.data", {"source": "bigtable://p/i/t"}, "bigtable"),
+    ],
+)
+def test_a_missing_extra_is_named(source, monkeypatch, module, settings, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(InvalidInputError, match=rf"pip install '\.\[{extra}\]'"):
+        look(**{"source": source} | settings)

@@ -14,6 +14,9 @@ from tpuline.pipelines.converting import convert_spec
 from tpuline.specs import InvalidInputError
 
 
+pytestmark = pytest.mark.filterwarnings("ignore:Connecting to Bigtable emulator")
+
+
 def table():
     """Through the library's older client, which tpuline does not use for rows."""
     return Client(project="project", admin=True).instance("instance").table("table")
