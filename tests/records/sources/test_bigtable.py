@@ -13,7 +13,6 @@ from tpuline.components.validate import validate
 from tpuline.pipelines.converting import convert_spec
 from tpuline.specs import InvalidInputError
 
-
 pytestmark = pytest.mark.filterwarnings("ignore:Connecting to Bigtable emulator")
 
 
