@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from tpuline.cloud import storage
-from tpuline.cloud.gcs import SIGN_IN
+from tpuline.cloud.refusals import refusals
 from tpuline.specs.addresses import TableAddress
-from tpuline.specs.errors import InvalidInputError, TpulineError, missing_extra
+from tpuline.specs.errors import TpulineError, missing_extra
 from tpuline.specs.manifests import LoadedTable
 
 # No split's prefix can match it by accident, so readers that scan by prefix never see it.
 _MANIFEST_ROW = b"~tpuline"
+_ROLES = "Bigtable Reader, or Bigtable Administrator to fill a table"
 _BATCH_BYTES = 8 << 20
 _BATCH_ROWS = 1_000
 _SCAN_SECONDS = 24 * 3600.0
@@ -24,6 +25,7 @@ class Table:
     def __init__(self, address: TableAddress, table: Any) -> None:
         self.address = address
         self._table = table
+        self._column = address.column_family, address.column_qualifier.encode()
 
     def scan(self, prefix: str, limit: int | None = None) -> Iterator[tuple[bytes, bytes | None]]:
         """Each key that starts with `prefix`, in order, with its value in the address's column."""
@@ -43,10 +45,9 @@ class Table:
     def write(self, rows: Iterable[tuple[bytes, bytes]]) -> None:
         from google.cloud.bigtable.data import DeleteRangeFromColumn, RowMutationEntry, SetCell
 
-        column = self.address.column_family, self.address.column_qualifier.encode()
         batch, size = [], 0
         for key, value in rows:
-            mutations = [DeleteRangeFromColumn(*column), SetCell(*column, value)]
+            mutations = [DeleteRangeFromColumn(*self._column), SetCell(*self._column, value)]
             batch.append(RowMutationEntry(key, mutations))
             size += len(value)
             if size >= _BATCH_BYTES or len(batch) >= _BATCH_ROWS:
@@ -77,8 +78,7 @@ class Table:
             table.column_family(address.column_family).create()
 
     def _value(self, row: Any) -> bytes | None:
-        column = self.address.column_family, self.address.column_qualifier.encode()
-        return row.get_cells(*column)[0].value if column in row else None
+        return row.get_cells(*self._column)[0].value if self._column in row else None
 
 
 def require_client(address: TableAddress) -> None:
@@ -92,26 +92,15 @@ def require_client(address: TableAddress) -> None:
 def connect(address: TableAddress) -> Iterator[Table]:
     require_client(address)
     from google.api_core import exceptions
-    from google.auth.exceptions import GoogleAuthError
     from google.cloud.bigtable.data import BigtableDataClient
 
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Connecting to Bigtable emulator")
-            client = BigtableDataClient(project=address.project)
-        with client, client.get_table(address.instance, address.table) as table:
-            yield Table(address, table)
-    except exceptions.NotFound:
-        raise InvalidInputError(
-            f"{address} does not exist. Check the project, the instance and the table."
-        ) from None
-    except (exceptions.Forbidden, exceptions.Unauthorized):
-        raise InvalidInputError(
-            f"{address}: access is denied. Give this account Bigtable Reader, or Bigtable "
-            f"Administrator to fill a table. To change account: {SIGN_IN}"
-        ) from None
-    except GoogleAuthError as error:
-        raise InvalidInputError(f"{address}: cannot sign in ({error}). {SIGN_IN}") from None
+        with refusals(str(address), "the project, the instance and the table", _ROLES):
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Connecting to Bigtable emulator")
+                client = BigtableDataClient(project=address.project)
+            with client, client.get_table(address.instance, address.table) as table:
+                yield Table(address, table)
     except (exceptions.GoogleAPIError, ExceptionGroup) as error:
         raise TpulineError(
             f"{address}: Bigtable keeps failing ({error}). Check the connection, and run again."

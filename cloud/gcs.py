@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
-from tpuline.specs.errors import InvalidInputError, TpulineError
+from tpuline.cloud.refusals import refusals
+from tpuline.specs.errors import TpulineError
 
 T = TypeVar("T")
 
@@ -16,7 +17,7 @@ T = TypeVar("T")
 CONNECTIONS = 10
 RETRY_SECONDS = 120.0
 _FIRST_WAIT_SECONDS = 0.1
-SIGN_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
+_ROLES = "Storage Object Viewer on the bucket, or Storage Object User if it is written to"
 
 
 class Object(NamedTuple):
@@ -129,21 +130,12 @@ def _until_sound(download: Callable[[], T]) -> T:
 @contextmanager
 def _explained(uri: str) -> Iterator[None]:
     from google.api_core import exceptions
-    from google.auth.exceptions import GoogleAuthError
     from google.cloud.storage.exceptions import DataCorruption
     from requests import RequestException
 
     try:
-        yield
-    except exceptions.NotFound:
-        raise InvalidInputError(f"{uri} does not exist. Check the bucket and the path.") from None
-    except (exceptions.Forbidden, exceptions.Unauthorized):
-        raise InvalidInputError(
-            f"{uri}: access is denied. Give this account Storage Object Viewer on the bucket, or "
-            f"Storage Object User if it is written to. To change account: {SIGN_IN}"
-        ) from None
-    except GoogleAuthError as error:
-        raise InvalidInputError(f"{uri}: cannot sign in ({error}). {SIGN_IN}") from None
+        with refusals(uri, "the bucket and the path", _ROLES):
+            yield
     except (exceptions.GoogleAPIError, DataCorruption, RequestException) as error:
         cause = error.cause if isinstance(error, exceptions.RetryError) else error
         raise TpulineError(

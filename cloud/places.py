@@ -109,12 +109,11 @@ def copy(place: Place, file: BinaryIO) -> None:
 
 def open_zip(path: str) -> zipfile.ZipFile:
     """Kept open, since a zip's directory is long and each member needs it."""
-    status = os.stat(path)
-    return _open_zip(path, status.st_ino, status.st_size, status.st_ctime_ns)
+    return _open_zip(path, storage.stamp(os.stat(path)))
 
 
 @functools.lru_cache(maxsize=4)
-def _open_zip(path: str, *version: int) -> zipfile.ZipFile:
+def _open_zip(path: str, stamp: str) -> zipfile.ZipFile:
     return zipfile.ZipFile(path)
 
 

@@ -138,7 +138,7 @@ def _link(path: Path, source: ExistingShard) -> Shard:
 
 
 def _on_beam(spec: BeamSpec, jobs: Sequence[ShardJob]) -> Iterator[Shard]:
-    staging = staging_folder(spec, (e.place for job in jobs for e in job.examples)).uri
+    staging = staging_folder(spec, (e.place for job in jobs for e in job.examples))
     if not in_bucket(staging):
         yield from beam.beam_map(spec, staging, write_shard, jobs)
         return

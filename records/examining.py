@@ -10,6 +10,7 @@ from tpuline.records.pictures import Batch, Picture, digest_all, examine
 from tpuline.records.sketches import Sketches
 from tpuline.records.sources.tree import File
 from tpuline.records.staging import staging_folder
+from tpuline.specs.addresses import in_bucket
 from tpuline.specs.data import DataSpec
 from tpuline.specs.progress import Progress, Tick
 
@@ -82,9 +83,12 @@ def _decode(
     places = [[files[index].place for index in batch] for batch in batches]
     if data.beam:
         staging = staging_folder(data.beam, (place for batch in places for place in batch))
-        folder = staging.converted(cache.converted)
+        # Workers that meet us in a bucket cannot reach the cache.
+        folder = (
+            f"{staging}/converted" if cache.converted and in_bucket(staging) else cache.converted
+        )
         work = [Batch(batch, data.max_side, folder) for batch in places]
-        results = beam_map(data.beam, staging.uri, examine, work)
+        results = beam_map(data.beam, staging, examine, work)
     else:
         results = process_map(examine, [Batch(p, data.max_side, cache.converted) for p in places])
     done = 0

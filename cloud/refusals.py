@@ -1,0 +1,26 @@
+"""What to say when a Google service refuses a request outright."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tpuline.specs.errors import InvalidInputError
+
+_SIGN_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
+
+
+@contextmanager
+def refusals(place: str, parts: str, roles: str) -> Iterator[None]:
+    """`parts` are those of the address that may be wrong, and `roles` are what gives access."""
+    from google.api_core import exceptions
+    from google.auth.exceptions import GoogleAuthError
+
+    try:
+        yield
+    except exceptions.NotFound:
+        raise InvalidInputError(f"{place} does not exist. Check {parts}.") from None
+    except (exceptions.Forbidden, exceptions.Unauthorized):
+        raise InvalidInputError(
+            f"{place}: access is denied. Give this account {roles}. To change account: {_SIGN_IN}"
+        ) from None
+    except GoogleAuthError as error:
+        raise InvalidInputError(f"{place}: cannot sign in ({error}). {_SIGN_IN}") from None
