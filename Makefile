@@ -11,7 +11,7 @@ $(INSTALLED): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
 		|| { echo "tpuline needs Python 3.11 or newer. Name one: make PYTHON=python3.12"; exit 1; }
 	$(PYTHON) -m venv .venv
-	@echo "Installing TensorFlow and the rest (about 3 GB). This takes a few minutes, once."
+	@echo "Installing TensorFlow and the rest (about 4 GB). This takes a few minutes, once."
 	$(BIN)/python -m pip install --quiet --requirement requirements.txt
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	@touch $@
@@ -40,5 +40,6 @@ examples check-examples: install
 # Resolves every dependency afresh. Run it with Python 3.11, so that the pins suit all versions.
 pins:
 	$(PYTHON) -m venv --clear build/pins
-	build/pins/bin/python -m pip install --quiet '.[beam,bigtable,dev]'
-	build/pins/bin/python -m pip freeze --all --exclude pip --exclude tpuline > requirements.txt
+	build/pins/bin/python -m pip install --quiet '.[beam,bigtable,dev,tpu]'
+	build/pins/bin/python -m pip freeze --all --exclude pip --exclude tpuline \
+		| sed 's/^libtpu==.*/&; sys_platform == "linux" and platform_machine == "x86_64"/' > requirements.txt

@@ -11,8 +11,8 @@ from tpuline.components.validate import validate
 from tpuline.specs import load_spec
 from tpuline.specs.manifests import Split
 from tpuline.specs.recipe import derive_recipe
-from tpuline.trainers import engine
 from tpuline.trainers.backbones.timm import find_pretrained
+from tpuline.trainers.engines.on_tensorflow import forward_step
 from tpuline.trainers.tasks.classification.inputs import scoring_batches
 from tpuline.trainers.tasks.classification.model import build_classifier
 
@@ -25,8 +25,8 @@ def main() -> None:
     spec = load_spec(arguments.spec, arguments.overrides)
     records = convert(validate(spec), spec.data, spec.output)
     recipe = derive_recipe(spec.model, spec.train, records.manifest.examples["train"])
-    model = build_classifier(spec.model.name, 2, recipe.image_size, find_pretrained(spec.model))
-    backbone = engine.forward_step(keras.Model(model.input, model.get_layer("pool").output))
+    model = build_classifier(recipe, 2, find_pretrained(spec.model))
+    backbone = forward_step(keras.Model(model.input, model.get_layer("pool").output))
 
     def features(split: Split) -> list[np.ndarray]:
         batches = scoring_batches(records.folder, records.manifest, split, recipe, 32)

@@ -13,7 +13,9 @@ from typing import Annotated
 import typer
 
 from tpuline import __version__
-from tpuline.cli.terminal import Terminal, session
+from tpuline.cli import history, planning, running
+from tpuline.cli.arguments import Json, Overrides, Spec
+from tpuline.cli.terminal import session
 
 app = typer.Typer(
     add_completion=False,
@@ -22,15 +24,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-Spec = Annotated[Path, typer.Argument(metavar="SPEC", help="The spec file.")]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Overrides, such as train.epochs=10."),
-]
-Json = Annotated[
-    bool, typer.Option("--json", help="Print one JSON object; the rest goes to standard error.")
-]
 
 
 def _print_version(asked: bool) -> None:
@@ -48,25 +41,8 @@ def tpuline(
 ) -> None:
     """From images to a scored, exported model, through a Kubeflow pipeline.
 
-    Exit status: 0 promoted or unchanged, 1 failed, 2 invalid spec or data, 3 rejected.
+    Exit status: 0 success, 1 failed, 2 invalid spec or data, 3 rejected.
     """
-
-
-@app.command()
-def demo(
-    overrides: Overrides = None,
-    folder: Annotated[
-        Path, typer.Option("--dir", help="Where the data, the spec and the output go.")
-    ] = Path("tpuline-demo"),
-    as_json: Json = False,
-) -> None:
-    """Run the whole pipeline on built-in handwritten digits."""
-    with session(as_json) as terminal:
-        from tpuline.pipelines.starter import prepare_demo
-
-        spec = prepare_demo(folder)
-        terminal.say(f"The demo's spec is {spec}.")
-        _run(terminal, spec, overrides, example=folder / "digits" / "7" / "0007.png")
 
 
 @app.command()
@@ -104,9 +80,11 @@ def check(
         from tpuline.specs import load_spec
 
         loaded = load_spec(spec, overrides or ())
+        from tpuline.cli.chatter import diverted
         from tpuline.pipelines.converting import check_spec
 
-        inventory = check_spec(loaded, remember, terminal.progress)
+        with diverted(terminal):  # Checking a model function imports TensorFlow.
+            inventory = check_spec(loaded, remember, terminal.progress)
         views.inventory(terminal, inventory)
         if as_json:
             terminal.emit(views.inventory_json(inventory))
@@ -131,30 +109,6 @@ def convert(
         from tpuline.pipelines.converting import convert_spec
 
         views.conversion(terminal, convert_spec(loaded, bigtable, terminal.progress))
-
-
-@app.command()
-def run(spec: Spec, overrides: Overrides = None, as_json: Json = False) -> None:
-    """Validate, convert, train, evaluate, export, gate and register."""
-    with session(as_json) as terminal:
-        _run(terminal, spec, overrides)
-
-
-def _run(
-    terminal: Terminal, spec: Path, overrides: list[str] | None, example: Path | None = None
-) -> None:
-    from tpuline.cli import views
-    from tpuline.pipelines.local import run_local
-    from tpuline.specs import load_spec
-    from tpuline.specs.results import EXIT_CODES
-
-    loaded = load_spec(spec, overrides or ())
-    if unused := [key for key in ("cloud", "schedule", "notify") if getattr(loaded, key)]:
-        terminal.say(f"Running on this machine. Checked but not used: {', '.join(unused)}.", "dim")
-    result = run_local(loaded, lambda event: views.event(terminal, event))
-    views.result(terminal, result, example)
-    terminal.emit(result.model_dump(mode="json"))
-    raise typer.Exit(EXIT_CODES[result.outcome])
 
 
 @app.command()
@@ -205,56 +159,25 @@ def compile_(
 
 
 @app.command()
-def runs(spec: Spec, overrides: Overrides = None, as_json: Json = False) -> None:
-    """List a spec's runs, its versions and its champion."""
-    with session(as_json) as terminal:
-        from tpuline.cli import views
-        from tpuline.pipelines.history import read_history
-
-        history = read_history(_output(spec, overrides))
-        views.history(terminal, history)
-        terminal.emit(history.model_dump(mode="json"))
-
-
-@app.command()
-def promote(
-    spec: Spec,
-    target: Annotated[
-        str, typer.Argument(metavar="VERSION", help="A version number, or a rejected run's id.")
-    ],
-    overrides: Overrides = None,
-    as_json: Json = False,
-) -> None:
-    """Make a version the champion, without the gate."""
-    with session(as_json) as terminal:
-        from tpuline.cli import views
-        from tpuline.pipelines import history
-
-        views.champion(terminal, history.promote(_output(spec, overrides), target))
-
-
-@app.command()
-def rollback(spec: Spec, overrides: Overrides = None, as_json: Json = False) -> None:
-    """Go back to the champion before this one."""
-    with session(as_json) as terminal:
-        from tpuline.cli import views
-        from tpuline.pipelines import history
-
-        views.champion(terminal, history.rollback(_output(spec, overrides)))
-
-
-def _output(spec: Path, overrides: list[str] | None) -> Path:
-    from tpuline.specs import load_spec
-
-    return Path(load_spec(spec, overrides or ()).output)
-
-
-@app.command()
 def schema(as_json: Json = False) -> None:
     """Print the spec's JSON Schema, for editors."""
     from tpuline.specs.schema import json_schema
 
     typer.echo(json.dumps(json_schema(), indent=2))
+
+
+app.command()(running.demo)
+app.command()(running.run)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(
+    running.train
+)
+app.command()(planning.plan)
+app.command()(planning.models)
+app.command()(history.runs)
+app.command()(history.logs)
+app.command()(history.cancel)
+app.command()(history.promote)
+app.command()(history.rollback)
 
 
 def main() -> None:

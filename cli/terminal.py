@@ -62,7 +62,7 @@ def session(as_json: bool) -> Iterator[Terminal]:
     """A command's terminal. A user's mistake ends the command with a message, not a traceback."""
     from tpuline.cli import views
     from tpuline.specs.errors import InvalidInputError, TpulineError, explain
-    from tpuline.specs.results import EXIT_CODES, INTERRUPTED, Outcome
+    from tpuline.specs.results import EXIT_CODES, Outcome
 
     terminal = Terminal(as_json)
     try:
@@ -73,7 +73,7 @@ def session(as_json: bool) -> Iterator[Terminal]:
     except (TpulineError, OSError, KeyboardInterrupt) as error:
         outcome: Outcome = "invalid" if isinstance(error, InvalidInputError) else "failed"
         findings = error.findings if isinstance(error, InvalidInputError) else ()
-        reason = INTERRUPTED if isinstance(error, KeyboardInterrupt) else explain(error)
+        reason = explain(error)
         views.findings(terminal, findings)
         terminal.complain(reason)
         terminal.emit(

@@ -1,20 +1,22 @@
 """How findings, steps, results and history look on a terminal."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from rich.text import Text
 
 from tpuline.cli.terminal import Terminal, plain
 from tpuline.specs.errors import Finding, some_of
 from tpuline.specs.events import Event
-from tpuline.specs.manifests import Inventory
-from tpuline.specs.progress import Tick
+from tpuline.specs.manifests import Inventory, Scores
+from tpuline.specs.progress import Notice, Tick
 from tpuline.specs.results import RunResult, format_metrics
 
 if TYPE_CHECKING:
     from tpuline.pipelines.converting import Conversion
-    from tpuline.pipelines.history import History, VersionEntry
+    from tpuline.pipelines.history import History, RunEntry, VersionEntry
     from tpuline.pipelines.prediction import Prediction
 
 _SHOWN = {"excluded": 20, "warned": 10, "ignored": 3, "repaired": 3}
@@ -23,6 +25,7 @@ _STYLES = {
     "reused": "green",
     "promoted": "green",
     "unchanged": "green",
+    "rehearsed": "green",
     "excluded": "yellow",
     "warned": "yellow",
     "rejected": "yellow",
@@ -39,6 +42,18 @@ def short(path: str | Path) -> str:
 
 def command(*words: str | Path) -> str:
     return shlex.join(["tpuline", *map(str, words)])
+
+
+def note(text: str) -> Text:
+    return plain(f"  {text}", "dim")
+
+
+def table(terminal: Terminal, rows: Mapping[str, object]) -> None:
+    """Rows with no value are left out."""
+    width = max(map(len, rows)) + 1
+    for label, value in rows.items():
+        if value:
+            terminal.say(f"  {label:<{width}}{value}")
 
 
 def findings(terminal: Terminal, found: Sequence[Finding]) -> None:
@@ -77,6 +92,8 @@ def conversion(terminal: Terminal, made: "Conversion") -> None:
 def event(terminal: Terminal, happened: Event) -> None:
     if isinstance(happened, Tick):
         terminal.progress(happened)
+    elif isinstance(happened, Notice):
+        terminal.say(f"  {happened.text}")
     elif happened.status == "running":
         terminal.bars.wait(happened.name)
     else:
@@ -102,13 +119,48 @@ def result(terminal: Terminal, run: RunResult, example: Path | None) -> None:
         "scores": run.metrics and f"{format_metrics(run.metrics)} on {run.evaluated:,} images",
         "test": run.test_metrics and format_metrics(run.test_metrics),
         "export": run.export and short(run.export),
+        "curves": run.training_logs and short(run.training_logs),
         "report": short(run.report),
         "log": run.outcome == "failed" and run.log and short(run.log),
         "try": example and run.export and command("predict", short(run.export), example),
     }
-    for label, value in rows.items():
-        if value:
-            terminal.say(f"  {label:<7}{value}")
+    table(terminal, rows)
+
+
+def copies(terminal: Terminal, places: list[str]) -> list[str]:
+    for place in places:
+        terminal.say(f"  copy   {short(place)}")
+    return places
+
+
+def scores(terminal: Terminal, found: Scores, places: list[str]) -> None:
+    terminal.say(f"{format_metrics(found.metrics)} on {found.evaluated:,} images")
+    figures = found.model_dump(include={"metrics", "evaluated", "baseline"})
+    terminal.emit({**figures, "copies": copies(terminal, places)})
+
+
+def detached(terminal: Terminal, run_id: str, named: Sequence[str], log: Path) -> None:
+    """A host that assists the chief has no run of its own."""
+    reason = f"{f'Run {run_id}' if run_id else 'This host'} goes on in the background."
+    terminal.say(reason)
+    follow, stop = command("logs", *named, "--follow"), command("cancel", *named)
+    table(terminal, {"follow": follow, "stop": stop} if run_id else {"log": short(log)})
+    terminal.emit(
+        {"outcome": "submitted", "reason": reason, "run_id": run_id or None, "log": str(log)}
+    )
+
+
+def assisted(terminal: Terminal) -> None:
+    reason = "This host has done its share. Host 0 scores and exports the model."
+    terminal.say(reason)
+    terminal.emit({"outcome": "assisted", "reason": reason})
+
+
+def standing(terminal: Terminal, entry: "RunEntry", ended: RunResult | None) -> None:
+    if ended:
+        result(terminal, ended, None)
+    else:
+        terminal.say(f"\n{entry.outcome}: {entry.reason}")
 
 
 def predictions(terminal: Terminal, made: "Sequence[Prediction]") -> None:

@@ -4,7 +4,7 @@ import errno
 import functools
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
@@ -78,6 +78,13 @@ def download(uri: str, file: BinaryIO) -> None:
 def upload(path: Path, uri: str) -> None:
     with _explained(uri):
         _blob(uri).upload_from_filename(str(path), retry=_retry())
+
+
+def delete(uri: str) -> None:
+    from google.api_core.exceptions import NotFound
+
+    with _explained(uri), suppress(NotFound):
+        _blob(uri).delete(retry=_retry())
 
 
 def delete_folder(uri: str) -> None:

@@ -1,7 +1,8 @@
 """The layout of a spec's `output` folder."""
 
+import fcntl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,15 +11,19 @@ from filelock import FileLock, Timeout
 from tpuline.cloud import storage
 from tpuline.specs.errors import TpulineError
 from tpuline.specs.manifests import Verdict
-from tpuline.specs.results import STEPS, RunPlan, RunResult, StepRecord
+from tpuline.specs.progress import Tick
+from tpuline.specs.results import STEPS, Pulse, RunPlan, RunResult, StepRecord
 
 # Inside an export, and so inside each version of the registry.
 SAVED_MODEL = "saved_model"
 KERAS_FILE = "model.keras"
 EVALUATION_FILE = "evaluation.json"
 TRAINING_FILE = "training.json"
+# Beside a model and its checkpoints.
+LOGS = "logs"
 # Inside the SavedModel, in the folder that TensorFlow leaves to other programs.
 SERVING_FILE = "assets.extra/tpuline.json"
+_PULSE_FILE = "progress.json"
 
 
 class RunFolder:
@@ -34,6 +39,33 @@ class RunFolder:
         self.report = path / "report.html"
         self.log = path / "run.log"
         self.spec = path / "spec.json"
+        self.cancellation = path / "cancel"
+        self._lock = path / ".lock"
+
+    def running(self) -> AbstractContextManager[object]:
+        """For as long as this is held, the run is `alive`."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        return FileLock(self._lock)
+
+    def alive(self) -> bool:
+        try:
+            with self._lock.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except FileNotFoundError:
+            return False
+        except BlockingIOError:
+            return True
+        return False
+
+    def tick(self) -> Tick | None:
+        pulse = storage.find_manifest(self.path, Pulse, _PULSE_FILE)
+        return pulse.tick if pulse else None
+
+    def write_tick(self, tick: Tick | None) -> None:
+        if tick:
+            storage.write_manifest(self.path, Pulse(tick=tick), _PULSE_FILE, durable=False)
+        else:
+            (self.path / _PULSE_FILE).unlink(missing_ok=True)
 
     def plan(self) -> RunPlan | None:
         return storage.find_manifest(self.path, RunPlan, "plan.json")
@@ -67,6 +99,14 @@ class Workspace:
     def cache(self) -> Path:
         return self.root / "cache"
 
+    @property
+    def rehearsal(self) -> Path:
+        return self.root / ".smoke"
+
+    @property
+    def detached_log(self) -> Path:
+        return self.root / "detached.log"
+
     def records(self, key: str) -> Path:
         return self.root / "records" / key
 
@@ -84,9 +124,9 @@ class Workspace:
     def exclusive(self) -> Iterator[None]:
         """Keep other runs and conversions out. The lock ends with its process, however it ends."""
         self.root.mkdir(parents=True, exist_ok=True)
-        lock = self._lock()
+        lock = FileLock(self.root / ".lock")
         try:
-            lock.acquire(timeout=1)  # `in_use` holds it for an instant.
+            lock.acquire(timeout=1)  # A run that was cancelled may be letting go.
         except Timeout:
             raise TpulineError(
                 f"{self.root} is in use by another run. Wait for it, or give this one another "
@@ -96,13 +136,3 @@ class Workspace:
             yield
         finally:
             lock.release()
-
-    def in_use(self) -> bool:
-        try:
-            with self._lock().acquire(timeout=0):
-                return False
-        except Timeout:
-            return True
-
-    def _lock(self) -> FileLock:
-        return FileLock(self.root / ".lock")

@@ -9,13 +9,17 @@ from tpuline.cloud.registry import Registry
 from tpuline.cloud.workspace import TRAINING_FILE, Workspace
 from tpuline.records import balance
 from tpuline.records.cache import Cache
+from tpuline.records.layout import plan_shards
 from tpuline.records.survey import Survey, survey
+from tpuline.specs.architectures import APPLICATIONS
 from tpuline.specs.errors import Finding, InvalidInputError, TpulineError, warning
+from tpuline.specs.fitting import require_a_shard_each, require_even_split
 from tpuline.specs.manifests import Inventory, TrainedModel
+from tpuline.specs.model import HUB_NAME, IMAGENET
 from tpuline.specs.progress import Progress, silent
-from tpuline.specs.recipe import derive_recipe
-from tpuline.specs.run import HUB_NAME, RunSpec
-from tpuline.trainers.backbones.timm import find_pretrained
+from tpuline.specs.recipe import batch_size_of, derive_recipe
+from tpuline.specs.run import RunSpec
+from tpuline.trainers.backbones.origins import find_origin
 
 _FEW_FOR_SCRATCH = 10_000
 _PHOTO_SIZE = 96
@@ -34,16 +38,36 @@ def validate(spec: RunSpec, progress: Progress = silent, *, remember: bool = Fal
     if not found.inventory.examples["validation"]:
         findings = [f for f in found.inventory.findings if f.kind != "nothing_to_score"]
         raise InvalidInputError(f"data.source: in {spec.data.source}, {_ALL_LEAKED}.", findings)
+    settings, hosts = spec.train, spec.train.cluster.hosts if spec.train.cluster else 1
+    batch_size = batch_size_of(settings, found.inventory.examples["train"])
+    require_even_split(batch_size, (settings.devices or 1) * hosts)
+    if hosts > 1:
+        require_a_shard_each(training_shards(found), hosts)
+    keras_file = spec.model.name in APPLICATIONS and spec.model.weights not in (None, IMAGENET)
+    if spec.model.function or keras_file:
+        require_buildable(spec, found.inventory)
     return found
+
+
+def training_shards(found: Survey) -> int:
+    return sum(shard.split == "train" for shard in plan_shards(found, 0))
+
+
+def require_buildable(spec: RunSpec, inventory: Inventory) -> None:
+    """For the models that nothing but Keras can check."""
+    from tpuline.trainers.tasks.classification.model import build_classifier
+
+    recipe = derive_recipe(spec.model, spec.train, inventory.examples["train"])
+    build_classifier(recipe, len(inventory.classes), find_origin(spec.model))
 
 
 def check_for_conversion(spec: RunSpec, progress: Progress, *, remember: bool) -> Survey:
     """As `validate`, but records are worth having even when none of them can be scored."""
     if not HUB_NAME.fullmatch(spec.model.weights or ""):
-        find_pretrained(spec.model)
+        find_origin(spec.model)
     workspace = Workspace(Path(spec.output))
     with Cache(workspace.cache, spec.data.max_side, writable=remember) as cache:
-        found = survey(spec.data, progress, cache, spec.cloud.hosts if spec.cloud else 1)
+        found = survey(spec.data, progress, cache, spec.hosts)
     inventory = found.inventory
     findings = (*inventory.findings, *_drift(spec, inventory), *_advice(spec, inventory))
     return dataclasses.replace(found, inventory=inventory.model_copy(update={"findings": findings}))
@@ -77,7 +101,8 @@ def _advice(spec: RunSpec, inventory: Inventory) -> Iterator[Finding]:
     warnings = {}
     if not inventory.examples["validation"]:
         warnings["nothing_to_score"] = f"`run` will refuse this data: {_ALL_LEAKED}"
-    if not spec.model.weights and examples < _FEW_FOR_SCRATCH and recipe.image_size >= _PHOTO_SIZE:
+    scratch = not spec.model.weights and not spec.model.function
+    if scratch and examples < _FEW_FOR_SCRATCH and recipe.image_size >= _PHOTO_SIZE:
         warnings["no_pretraining"] = (
             f"{examples:,} images are few to train {spec.model.name} from random weights; "
             "a ResNet with model.weights usually scores far higher"
@@ -89,6 +114,13 @@ def _advice(spec: RunSpec, inventory: Inventory) -> Iterator[Finding]:
         )
     if recipe.batch_size == 1 and not recipe.frozen_backbone:
         warnings["small_batch"] = "batch norms learn poorly with a train.batch_size of 1"
+    if (recipe.warmup_steps or 0) >= recipe.steps:
+        warnings["long_warmup"] = (
+            f"the warm-up takes {recipe.warmup_steps:,.0f} steps and the run has {recipe.steps:,}, "
+            "so the rate never reaches its peak; lower train.warmup_epochs"
+        )
+    if spec.train.profile and spec.train.profile[0] > recipe.steps:
+        warnings["late_profile"] = f"train.profile starts after the last step, {recipe.steps:,}"
     if spec.data.max_side and spec.data.max_side < recipe.image_size:
         warnings["small_max_side"] = (
             f"data.max_side ({spec.data.max_side:,}) is below the {recipe.image_size:,} pixels "

@@ -11,12 +11,14 @@ from tpuline.components.wrapping import component
 from tpuline.specs.manifests import Evaluation, Records, Scores, TrainedModel
 from tpuline.specs.progress import Progress, silent
 from tpuline.specs.results import format_metrics
-from tpuline.specs.run import TrainSpec
+from tpuline.specs.training import TrainSpec
 
 # The probabilities of the first validation examples, which the export must repeat.
 SAMPLE_FILE = "sample.npy"
 # Vertex caps a task's outputs at 128 KiB. The manifest always has the whole matrix.
 _MOST_CLASSES_IN_METADATA = 50
+# A pod's batch would not fit the one machine that scores.
+_MOST_AT_ONCE = 128
 
 
 def evaluate(
@@ -33,7 +35,7 @@ def evaluate(
     trained = storage.read_manifest(model, TrainedModel)
     data = storage.read_manifest(records, Records)
     network = load_network(model, trained)
-    size = batch_size or trained.recipe.batch_size
+    size = batch_size or min(trained.recipe.batch_size, _MOST_AT_ONCE)
     validation, sample = task.score(network, trained, records, data, "validation", size, progress)
     test = None
     if data.examples.get("test"):
@@ -41,7 +43,7 @@ def evaluate(
     evaluation = Evaluation(
         model_digest=trained.digest,
         records_key=data.key,
-        steps=trained.recipe.steps,
+        steps=trained.steps,
         validation=validation,
         test=test,
     )

@@ -63,7 +63,7 @@ def gate(
         return verdict(True, f"{ours}: this model is {rival}.", score)
 
     try:
-        classes, rescored = _rescore(registry.folder(champion.number), records, data, progress)
+        classes, rescored = rescore(registry.folder(champion.number), records, data, progress)
     except TpulineError as error:
         advice = "Or replace the champion with `tpuline promote` or `tpuline rollback`."
         return verdict(False, f"Cannot compare with {rival}: {error} {advice}", final=False)
@@ -78,7 +78,7 @@ def gate(
     return verdict(passed, f"{reason}.{_class_changes(candidate.classes, classes)}", theirs)
 
 
-def _rescore(
+def rescore(
     version: Path, records: Path, data: Records, progress: Progress
 ) -> tuple[Sequence[str], Scores]:
     if damaged := damaged_file(version):

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 
 from tpuline.cloud.workspace import Workspace
 from tpuline.components.wrapping import decode_path
-from tpuline.specs.errors import Finding, InvalidInputError, explain
+from tpuline.specs.errors import Finding, InvalidInputError, explain, printable
 from tpuline.specs.events import EVENT, EVENTS_VARIABLE, Event
-from tpuline.specs.progress import Tick
+from tpuline.specs.progress import Notice, Tick
 from tpuline.specs.results import StepRecord, StepStatus
 
 _TICK_SECONDS = 0.1
@@ -25,12 +25,18 @@ class Step:
         self._name = name
         self._started = time.time()
         self._ticked = 0.0
+        self._notices: list[str] = []
 
     def progress(self, tick: Tick) -> None:
         now = time.monotonic()
         if tick.done == tick.total or now - self._ticked >= _TICK_SECONDS:
             self._ticked = now
             _announce(tick)
+
+    def notify(self, notice: Notice) -> None:
+        self._notices.append(printable(notice.text))
+        _announce(Notice(self._notices[-1]))
+        self.record("running", "")
 
     def record(self, status: StepStatus, summary: str, findings: Sequence[Finding] = ()) -> None:
         record = StepRecord(
@@ -39,7 +45,9 @@ class Step:
             started=self._started,
             seconds=round(time.time() - self._started, 2),
             summary=summary,
+            notices=tuple(self._notices),
             findings=tuple(findings),
+            process=os.getpid(),
         )
         self.run.write_step(record)
         _announce(record)

@@ -32,7 +32,8 @@ def run_task(output: str, run_id: str, exported: Model, verdict: Metrics, champi
         )
         champion.uri = str(Registry(step.output).folder(version.number))
         champion.metadata["version"] = version.number
-        step.record("done", f"version {version.number} is the champion")
+        standing = f"version {version.number} is the champion"
+        step.record("done", "into a registry of its own" if plan and plan.rehearsal else standing)
 
 
 @component

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from kfp.dsl import Dataset, Input, Model, Output
 
 from tpuline.cloud import storage
@@ -10,12 +11,20 @@ from tpuline.cloud.workspace import KERAS_FILE, Workspace
 from tpuline.components.journal import recorded
 from tpuline.components.wrapping import component
 from tpuline.records.integrity import require_whole
+from tpuline.specs.errors import TpulineError
+from tpuline.specs.fitting import require_a_shard_each
 from tpuline.specs.manifests import Records, TrainedModel
-from tpuline.specs.progress import Progress, silent
+from tpuline.specs.model import ModelSpec
+from tpuline.specs.progress import Notify, Progress, logged, silent
 from tpuline.specs.recipe import derive_recipe
-from tpuline.specs.run import ModelSpec, TrainSpec
-from tpuline.trainers.backbones.timm import find_pretrained
+from tpuline.specs.training import TrainSpec
+from tpuline.trainers.backbones.origins import find_origin
+from tpuline.trainers.engines.finding import require_hardware
+from tpuline.trainers.job import Job
 from tpuline.trainers.keys import model_key
+from tpuline.trainers.launching import launch
+
+_NOTABLE_WAIT = 0.2
 
 
 def train(
@@ -24,37 +33,76 @@ def train(
     training: TrainSpec,
     output: str | Path,
     progress: Progress = silent,
+    notify: Notify = logged,
 ) -> Stored[TrainedModel]:
     """`records` is the folder that `convert` wrote."""
-    data = storage.read_manifest(records, Records)
-    recipe = derive_recipe(model, training, data.examples["train"])
-    pretrained = find_pretrained(model)
-    key = model_key(data.key, recipe, pretrained)
-    folder = Workspace(Path(output)).model(key)
+    job = _job(records, model, training, output)
+    folder = Path(job.folder)
     finished = storage.find_manifest(folder, TrainedModel)
     if finished and not storage.first_damaged(folder, {KERAS_FILE: finished.digest}):
+        if model.function and finished.code != model.code:  # The project has moved.
+            finished = finished.model_copy(update={"code": model.code})
+            storage.write_manifest(folder, finished)
         return Stored(folder, finished, reused=True)
-    require_whole(records, data, progress)
+    _require_ready(job, progress)
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            launch(job, progress, notify)
+    except Timeout:
+        raise TpulineError(f"{folder} is being trained by another process. Wait for it.") from None
+    return Stored(folder, storage.read_manifest(folder, TrainedModel), reused=False)
 
-    from tpuline.trainers.checkpoints import Checkpoints
-    from tpuline.trainers.tasks.classification import task
 
-    checkpoints = Checkpoints(folder / "checkpoints", training.checkpoint_every)
-    network, fit = task.train(records, data, recipe, pretrained, checkpoints, progress)
-    network.save(folder / KERAS_FILE)
-    trained = TrainedModel(
-        key=key,
-        records_key=data.key,
-        classes=data.classes,
-        recipe=recipe,
-        digest=storage.digest_file(folder / KERAS_FILE),
-        history=fit.history,
-        resumed_from=fit.resumed_from,
-        train_counts=data.train_counts,
-    )
-    storage.write_manifest(folder, trained)
-    checkpoints.prune(keep=1)
-    return Stored(folder, trained, reused=False)
+def assist(
+    records: Path,
+    model: ModelSpec,
+    training: TrainSpec,
+    output: str | Path,
+    progress: Progress = silent,
+    notify: Notify = logged,
+) -> None:
+    """Take this host's part in the chief's training. It writes nothing."""
+    job = _job(records, model, training, output)
+    _require_ready(job, progress)
+    launch(job, progress, notify)
+
+
+def _job(records: Path, model: ModelSpec, training: TrainSpec, output: str | Path) -> Job:
+    data = storage.read_manifest(records, Records)
+    recipe = derive_recipe(model, training, data.examples["train"])
+    folder = Workspace(Path(output)).model(model_key(data.key, recipe, find_origin(model)))
+    return Job(records=str(records), model=model, training=training, folder=str(folder))
+
+
+def _require_ready(job: Job, progress: Progress) -> None:
+    require_hardware(job.training)
+    data = storage.read_manifest(Path(job.records), Records)
+    if cluster := job.training.cluster:
+        require_a_shard_each(sum(shard.split == "train" for shard in data.shards), cluster.hosts)
+    require_whole(Path(job.records), data, progress)
+
+
+def _summary(stored: Stored[TrainedModel]) -> str:
+    trained, recipe = stored.manifest, stored.manifest.recipe
+    taken = max([point.step for point in trained.history] + [s.step for s in trained.scores])
+    summary = f"{recipe.architecture}, {taken:,} steps of {recipe.batch_size:,}"
+    if trained.history:
+        summary += f", final loss {trained.history[-1].loss:.3f}"
+    if taken < recipe.steps:
+        summary += f"; stopped early, of {recipe.steps:,}"
+    if trained.best_step:
+        summary += f"; kept step {trained.best_step:,}"
+    if recipe.ema:
+        summary += "; averaged weights"
+    if stored.reused:
+        return summary
+    if trained.resumed_from:
+        summary += f"; resumed from step {trained.resumed_from:,}"
+    if trained.input_wait is not None:
+        summary += f"; waited for input {trained.input_wait:.0%} of the time"
+        if trained.input_wait >= _NOTABLE_WAIT:
+            summary += " (data.max_side makes large images quicker to read)"
+    return summary
 
 
 def run_task(
@@ -67,17 +115,11 @@ def run_task(
             TrainSpec.model_validate_json(training),
             step.output,
             step.progress,
+            step.notify,
         )
-        recipe, resumed_from = stored.manifest.recipe, stored.manifest.resumed_from
         trained.uri = str(stored.folder)
-        trained.metadata.update(recipe.model_dump())
-        summary = (
-            f"{recipe.architecture}, {recipe.steps:,} steps of {recipe.batch_size:,}, "
-            f"final loss {stored.manifest.history[-1].loss:.3f}"
-        )
-        if resumed_from and not stored.reused:
-            summary += f"; resumed from step {resumed_from:,}"
-        step.record("reused" if stored.reused else "done", summary)
+        trained.metadata.update(stored.manifest.recipe.model_dump(mode="json", exclude_none=True))
+        step.record("reused" if stored.reused else "done", _summary(stored))
 
 
 @component

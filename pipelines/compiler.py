@@ -11,11 +11,11 @@ from tpuline.specs.errors import TpulineError
 from tpuline.specs.run import RunSpec
 
 
-def compile_pipeline(spec: RunSpec) -> str:
+def compile_pipeline(spec: RunSpec, *, smoke: bool = False) -> str:
     """The YAML. It holds the spec's paths as they are, so relative ones suit any checkout."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "pipeline.yaml")
-        Compiler().compile(build_pipeline(spec), str(path))
+        Compiler().compile(build_pipeline(spec, smoke=smoke), str(path))
         return path.read_text("utf-8")
 
 

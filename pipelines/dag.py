@@ -21,8 +21,11 @@ from tpuline.specs.fields import slug
 from tpuline.specs.run import RunSpec
 
 
-def build_pipeline(spec: RunSpec) -> Any:
-    """The KFP pipeline of `spec`. Its one parameter, `run_id`, defaults to the job's id."""
+def build_pipeline(spec: RunSpec, *, smoke: bool = False) -> Any:
+    """The KFP pipeline of `spec`. Its one parameter, `run_id`, defaults to the job's id.
+
+    `smoke` is for a spec from `prepare_rehearsal`: later steps get a sample of the data.
+    """
 
     def pipeline(run_id: str = dsl.PIPELINE_JOB_ID_PLACEHOLDER) -> None:
         def add(op: Any, **arguments: Any) -> Any:
@@ -33,7 +36,7 @@ def build_pipeline(spec: RunSpec) -> Any:
         output = encode(spec.output)
         training = encode(spec.train)
         with dsl.ExitHandler(add(report_op, name=encode(spec.name), output=output), name="run"):
-            validate = add(validate_op, spec=encode(spec))
+            validate = add(validate_op, spec=encode(spec), smoke=smoke)
             with dsl.If(validate.outputs["Output"] == True, name="changed"):  # noqa: E712
                 records = add(
                     convert_op,

@@ -34,10 +34,9 @@ class History(Part):
 
 def read_history(output: Path) -> History:
     workspace, registry = Workspace(output), Registry(output)
-    runs = workspace.runs()
     champion = registry.champion()
     return History(
-        runs=tuple(_entry(run, run is runs[-1] and workspace.in_use()) for run in runs),
+        runs=tuple(map(describe_run, workspace.runs())),
         versions=tuple(_describe(registry, version) for version in registry.versions()),
         champion=champion.number if champion else None,
     )
@@ -88,7 +87,8 @@ def _promote(registry: Registry, output: Path, target: str) -> Version:
     return registry.register(run.export, run.id, plan.key)
 
 
-def _entry(run: RunFolder, running: bool) -> RunEntry:
+def describe_run(run: RunFolder) -> RunEntry:
+    running = run.alive()  # First, since a run writes its result before it lets go.
     if result := run.result():
         return RunEntry(
             run_id=run.id,
@@ -101,8 +101,14 @@ def _entry(run: RunFolder, running: bool) -> RunEntry:
     return RunEntry(
         run_id=run.id,
         outcome="running" if running else "failed",
-        reason="" if running else "It was killed before it could write a result.",
+        reason=_activity(run) if running else "It was killed before it could write a result.",
         metrics={},
         version=None,
         report=None,
     )
+
+
+def _activity(run: RunFolder) -> str:
+    if tick := run.tick():
+        return f"{tick.activity} {tick.done:,}/{tick.total:,} {tick.unit}, {tick.note}".rstrip(", ")
+    return next((name for name, step in run.steps().items() if step.status == "running"), "")

@@ -11,32 +11,53 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 from tpuline.cloud import storage
 from tpuline.cloud.workspace import RunFolder, Workspace
+from tpuline.pipelines.rehearsal import ON_THE_CPU, prepare_rehearsal
+from tpuline.specs.errors import INTERRUPTED, InvalidInputError
 from tpuline.specs.events import EVENT, EVENTS_VARIABLE, Event
 from tpuline.specs.loading import anchored
-from tpuline.specs.results import INTERRUPTED, RunResult
+from tpuline.specs.progress import Tick
+from tpuline.specs.results import SAVING_SECONDS, RunResult
 from tpuline.specs.run import RunSpec
 
 _POLL_SECONDS = 0.05
+_TICK_SECONDS = 1.0
 # TensorFlow turns oneDNN on for some x86 processors only, but it is faster on others too.
 _CPU_DEFAULTS = {"TF_ENABLE_ONEDNN_OPTS": "1"} if platform.machine() == "x86_64" else {}
 
 
-def run_local(spec: RunSpec, on_event: Callable[[Event], None] | None = None) -> RunResult:
-    """Run the pipeline to its end. A step's failure is an outcome, not an exception."""
+def run_local(
+    spec: RunSpec,
+    on_event: Callable[[Event], None] | None = None,
+    *,
+    smoke: bool = False,
+    on_start: Callable[[str], None] | None = None,
+) -> RunResult:
+    """Run the pipeline to its end. A step's failure is an outcome, not an exception.
+
+    With `smoke` it is a rehearsal. `on_start` hears the run's id as soon as there is one.
+    """
     spec = anchored(spec, Path.cwd())
-    workspace = Workspace(Path(spec.output))
-    with workspace.exclusive():
-        run = _new_run(workspace)
-        storage.write_text(run.spec, spec.model_dump_json(indent=2) + "\n")
-        try:
-            _execute(run, on_event or (lambda event: None))
-        except KeyboardInterrupt:
-            _result(spec, run, INTERRUPTED)
-            raise
-        return _result(spec, run)
+    if spec.assists and not smoke:
+        raise InvalidInputError(
+            "train.cluster.host: only host 0 runs the pipeline. Use `tpuline run`."
+        )
+    with Workspace(Path(spec.output)).exclusive():
+        spec = prepare_rehearsal(spec) if smoke else spec
+        run = _new_run(Workspace(Path(spec.output)))
+        with run.running():
+            storage.write_text(run.spec, spec.model_dump_json(indent=2) + "\n")
+            run.log.touch()
+            try:
+                if on_start:
+                    on_start(run.id)
+                _execute(run, smoke, on_event or (lambda event: None))
+            except KeyboardInterrupt:
+                raise KeyboardInterrupt(_result(spec, run, INTERRUPTED).reason) from None
+            return _result(spec, run)
 
 
 def _new_run(workspace: Workspace) -> RunFolder:
@@ -47,7 +68,26 @@ def _new_run(workspace: Workspace) -> RunFolder:
         time.sleep(_POLL_SECONDS)
 
 
-def _execute(run: RunFolder, on_event: Callable[[Event], None]) -> None:
+class _Relay:
+    """Passes on the steps' events, and leaves the latest progress for `runs` and `logs`."""
+
+    def __init__(self, events: BinaryIO, run: RunFolder, on_event: Callable[[Event], None]) -> None:
+        self._events, self._run, self._on_event = events, run, on_event
+        self._pending, self._written = b"", 0.0
+
+    def poll(self) -> None:
+        *lines, self._pending = (self._pending + self._events.read()).split(b"\n")
+        for event in map(EVENT.validate_json, lines):
+            if not isinstance(event, Tick):
+                self._run.write_tick(None)
+                self._written = 0.0
+            elif time.monotonic() - self._written >= _TICK_SECONDS:
+                self._run.write_tick(event)
+                self._written = time.monotonic()
+            self._on_event(event)
+
+
+def _execute(run: RunFolder, smoke: bool, on_event: Callable[[Event], None]) -> None:
     with (
         tempfile.TemporaryDirectory(prefix="tpuline-") as scratch,
         open(Path(scratch, "events"), "a+b") as events,
@@ -56,6 +96,7 @@ def _execute(run: RunFolder, on_event: Callable[[Event], None]) -> None:
         environment = {
             **_CPU_DEFAULTS,
             **os.environ,
+            **(ON_THE_CPU if smoke else {}),
             EVENTS_VARIABLE: events.name,
             "KERAS_BACKEND": "tensorflow",
             # A user's own `keras.py` or `tpuline/` in the working folder must not be imported.
@@ -64,7 +105,7 @@ def _execute(run: RunFolder, on_event: Callable[[Event], None]) -> None:
             "TMPDIR": scratch,  # KFP leaves a folder behind for every step.
         }
         with subprocess.Popen(
-            [sys.executable, "-m", "tpuline.pipelines.worker", str(run.path)],
+            [sys.executable, "-m", "tpuline.pipelines.worker", str(run.path), *["smoke"] * smoke],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -72,16 +113,35 @@ def _execute(run: RunFolder, on_event: Callable[[Event], None]) -> None:
             start_new_session=True,
         ) as worker:
             try:
-                pending, running = b"", True
+                relay, running = _Relay(events, run, on_event), True
                 while running:
                     time.sleep(_POLL_SECONDS)
                     running = worker.poll() is None
-                    *lines, pending = (pending + events.read()).split(b"\n")
-                    for line in lines:
-                        on_event(EVENT.validate_json(line))
+                    relay.poll()
+                    if running and run.cancellation.exists():
+                        raise KeyboardInterrupt
             finally:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(worker.pid, signal.SIGKILL)
+                try:
+                    _let_training_save(run, worker.pid)
+                finally:
+                    with contextlib.suppress(ProcessLookupError, PermissionError):
+                        os.killpg(worker.pid, signal.SIGKILL)
+
+
+def _let_training_save(run: RunFolder, group: int) -> None:
+    """A second Ctrl-C ends the wait."""
+
+    def trainer() -> int | None:
+        record = run.steps().get("train")
+        process = record.process if record and record.status == "running" else None
+        return process if process and os.getpgid(process) == group else None
+
+    with contextlib.suppress(ProcessLookupError):
+        if process := trainer():
+            os.kill(process, signal.SIGTERM)
+        deadline = time.monotonic() + SAVING_SECONDS
+        while trainer() and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
 
 
 def _result(spec: RunSpec, run: RunFolder, cause: str | None = None) -> RunResult:

@@ -9,14 +9,16 @@ from pathlib import Path
 
 from kfp import components, local
 
+from tpuline.cloud import storage
 from tpuline.cloud.workspace import RunFolder
-from tpuline.pipelines.compiler import write_pipeline
+from tpuline.pipelines.compiler import compile_pipeline
 from tpuline.specs.run import RunSpec
 
 
-def execute(run: RunFolder) -> None:
+def execute(run: RunFolder, smoke: bool) -> None:
     compiled = run.path / "pipeline.yaml"
-    write_pipeline(RunSpec.model_validate_json(run.spec.read_bytes()), compiled)
+    spec = RunSpec.model_validate_json(run.spec.read_bytes())
+    storage.write_text(compiled, compile_pipeline(spec, smoke=smoke))
     _answer_to_python3()
     local.init(local.SubprocessRunner(use_venv=False), str(run.path / "kfp"), raise_on_error=False)
     components.load_component_from_file(str(compiled))(run_id=run.id)
@@ -47,4 +49,4 @@ def _end_with_parent() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    execute(RunFolder(Path(sys.argv[1])))
+    execute(RunFolder(Path(sys.argv[1])), "smoke" in sys.argv[2:])

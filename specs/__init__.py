@@ -3,7 +3,9 @@
 from tpuline.specs.data import DataSpec
 from tpuline.specs.errors import InvalidInputError, TpulineError
 from tpuline.specs.loading import load_spec
-from tpuline.specs.run import GateSpec, ModelSpec, RunSpec, TrainSpec
+from tpuline.specs.model import ModelSpec
+from tpuline.specs.run import GateSpec, RunSpec
+from tpuline.specs.training import TrainSpec
 
 __all__ = [
     "DataSpec",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class ResNet:
     bottleneck: bool
     image_size: int = 224
     stem: Conv = Conv("conv1", "bn1", 3, 64, 7, 2)
+    weights: ClassVar[str | None] = "timm's, as hf://timm/NAME or a .safetensors file"
 
     def blocks(self) -> Iterator[ResidualBlock]:
         inputs = self.stem.outputs
@@ -69,6 +71,7 @@ class EfficientNet:
     depth: float
     image_size: int
     dropout: float
+    weights: ClassVar[str | None] = None
 
 
 ARCHITECTURES: dict[str, ResNet | EfficientNet] = {
@@ -87,3 +90,52 @@ ARCHITECTURES: dict[str, ResNet | EfficientNet] = {
     "efficientnet-b6": EfficientNet(1.8, 2.6, 528, 0.5),
     "efficientnet-b7": EfficientNet(2.0, 3.1, 600, 0.5),
 }
+
+
+@dataclass(frozen=True)
+class Application:
+    """A network of `keras.applications`."""
+
+    module: str
+    """Has the network and its `preprocess_input`."""
+    function: str
+    image_size: int
+    smallest: int
+    weights: ClassVar[str | None] = "imagenet, or a .h5 file"
+
+
+def _applications(
+    module: str, stem: str, sizes: dict[str, int], smallest: int = 32
+) -> dict[str, Application]:
+    # Keras's ResNets are version 1. A name that differs from ours by case alone would be a trap.
+    prefix = "keras." if module == "resnet" else ""
+    return {
+        prefix + stem + end: Application(module, stem + end, size, smallest)
+        for end, size in sizes.items()
+    }
+
+
+def _at_224(*ends: str) -> dict[str, int]:
+    return dict.fromkeys(ends, 224)
+
+
+_B_SIZES = {f"B{n}": ARCHITECTURES[f"efficientnet-b{n}"].image_size for n in range(8)}
+_V2_SIZES = {"B0": 224, "B1": 240, "B2": 260, "B3": 300, "S": 384, "M": 480, "L": 480}
+APPLICATIONS = {
+    **_applications("convnext", "ConvNeXt", _at_224("Tiny", "Small", "Base", "Large", "XLarge")),
+    **_applications("densenet", "DenseNet", _at_224("121", "169", "201")),
+    **_applications("efficientnet", "EfficientNet", _B_SIZES),
+    **_applications("efficientnet_v2", "EfficientNetV2", _V2_SIZES),
+    **_applications("inception_resnet_v2", "InceptionResNet", {"V2": 299}, 75),
+    **_applications("inception_v3", "Inception", {"V3": 299}, 75),
+    **_applications("mobilenet", "MobileNet", _at_224("")),
+    **_applications("mobilenet_v2", "MobileNet", _at_224("V2")),
+    **_applications("mobilenet_v3", "MobileNetV3", _at_224("Small", "Large")),
+    **_applications("nasnet", "NASNet", {"Mobile": 224, "Large": 331}),
+    **_applications("resnet", "ResNet", _at_224("50", "101", "152")),
+    **_applications("resnet_v2", "ResNet", _at_224("50V2", "101V2", "152V2")),
+    **_applications("vgg16", "VGG", _at_224("16")),
+    **_applications("vgg19", "VGG", _at_224("19")),
+    **_applications("xception", "Xception", {"": 299}, 71),
+}
+MODELS: dict[str, ResNet | EfficientNet | Application] = {**ARCHITECTURES, **APPLICATIONS}

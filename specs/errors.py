@@ -6,6 +6,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
+INTERRUPTED = "Interrupted. Run the same command again; training resumes from its last checkpoint."
+
 
 def printable(text: str) -> str:
     """Escape the bytes of a file name that is not UTF-8, which JSON and terminals refuse."""
@@ -63,6 +65,8 @@ def explain(error: BaseException) -> str:
     """The cause of any failure, as a user should read it."""
     if isinstance(error, TpulineError):
         return printable(str(error))
+    if isinstance(error, KeyboardInterrupt):
+        return str(error) or INTERRUPTED
     if isinstance(error, OSError) and error.strerror:
         place = f"{error.filename}: " if error.filename else ""
         if error.errno in (errno.ENOSPC, errno.EDQUOT):

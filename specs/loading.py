@@ -23,9 +23,18 @@ def load_spec(path: str | Path, overrides: Sequence[str] = (), *, anchor: bool =
     """
     path = Path(path)
     document = _read(path)
-    values = document.value
     places = {key: f"{path}:{line}" for key, line in document.lines.items()}
-    places[()] = str(path)
+    return build_spec(document.value, {**places, (): str(path)}, overrides, path.parent, anchor)
+
+
+def build_spec(
+    values: dict[str, Any],
+    places: dict[KeyPath, str],
+    overrides: Sequence[str],
+    base: Path,
+    anchor: bool = True,
+) -> RunSpec:
+    """`places` says where each key was written, for errors. Relative paths start at `base`."""
     for override in overrides:
         key, layer = _parse_override(override)
         values = merge(values, anchor_paths(layer, Path.cwd()) if anchor else layer)
@@ -34,7 +43,7 @@ def load_spec(path: str | Path, overrides: Sequence[str] = (), *, anchor: bool =
             places.setdefault(key[:depth], f"argument '{override}'")
     try:
         spec = RunSpec.model_validate(values)
-        placed = anchored(spec, path.parent)  # Some mistakes show only once paths are whole.
+        placed = anchored(spec, base)  # Some mistakes show only once paths are whole.
         return placed if anchor else spec
     except ValidationError as error:
         raise InvalidInputError(describe(error, places)) from None

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 from tpuline.specs.errors import Finding
 from tpuline.specs.recipe import Recipe
+from tpuline.specs.training import Engine, Precision
 
 Split = Literal["train", "validation", "test"]
 # A score is None when the model's output was not a number.
@@ -93,6 +94,39 @@ class LoadedTable(Manifest):
 class LossPoint(Part):
     step: int
     loss: float
+    """The mean since the point before."""
+    learning_rate: float | None = None
+
+
+class ScorePoint(Part):
+    """The validation split, scored during training."""
+
+    step: int
+    metrics: Metrics
+    """The task's main metric comes first, and the loss last."""
+
+
+class Hardware(Part):
+    engine: Engine
+    devices: int
+    """On all hosts together."""
+    kind: str
+    """CPU, or the runtime's name of the GPU or TPU."""
+    hosts: int = 1
+    precision: Precision = "float32"
+
+    def summary(self) -> str:
+        engine = {"tensorflow": "TensorFlow", "jax": "JAX"}[self.engine]
+        hosts = f" of {self.hosts} hosts" if self.hosts > 1 else ""
+        plural = "s" * (self.devices > 1)
+        return f"{engine} on {self.devices} {self.kind} device{plural}{hosts}, in {self.precision}"
+
+
+class Training(Manifest):
+    """Lies beside checkpoints, and says what they are of."""
+
+    records_key: str
+    recipe: Recipe
 
 
 class TrainedModel(Manifest):
@@ -108,6 +142,19 @@ class TrainedModel(Manifest):
     """The step of the checkpoint that training last started from, or 0."""
     train_counts: tuple[int, ...] = ()
     """Training examples by class."""
+    scores: tuple[ScorePoint, ...] = ()
+    best_step: int | None = None
+    """The step whose weights were kept, if the best were asked for."""
+    hardware: Hardware | None = None
+    input_wait: float | None = None
+    """The share of the steps' time that went on waiting for batches."""
+    code: str | None = None
+    """The folder of a model function's module."""
+
+    @property
+    def steps(self) -> int:
+        """The training steps behind the weights."""
+        return self.best_step or self.recipe.steps
 
 
 class ClassScore(Part):

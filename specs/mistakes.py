@@ -1,5 +1,6 @@
 """Turns pydantic's errors into lines that give the place, the key, the cause and a fix."""
 
+import re
 import typing
 from collections.abc import Iterator, Mapping
 
@@ -13,10 +14,12 @@ from tpuline.specs.yaml_text import KeyPath
 
 # Names from other tools that spelling alone would not lead to ours.
 _SYNONYMS = {
+    "early_stopping": "train.patience",
     "lr": "train.learning_rate",
     "path": "data.source",
     "pretrained": "model.weights",
     "threshold": "gate.min",
+    "units": "model.head.dense",
     "val": "data.validation",
 }
 
@@ -35,19 +38,26 @@ FIELDS = dict(_fields(RunSpec))
 def describe(error: ValidationError, places: Mapping[KeyPath, str]) -> str:
     """One line for each mistake. `places` says where each key was written."""
     mistakes = [(_key(details), details) for details in error.errors()]
-    meant = {_meant(key) for key, details in mistakes if details["type"] == "extra_forbidden"}
+    meant = {
+        _meant(_field_of(key)) for key, details in mistakes if details["type"] == "extra_forbidden"
+    }
     lines = []
     for key, details in mistakes:
         if details["type"] == "missing" and ".".join(key) in meant:
             continue  # The misspelt key has its own line.
         place = next(places[key[:n]] for n in range(len(key), -1, -1) if key[:n] in places)
-        lines.append(f"{place}: {'.'.join(key)}: {_cause(key, details)}")
+        lines.append(f"{place}: {'.'.join(key)}: {_cause(_field_of(key), details)}")
     return "\n".join(lines)
 
 
 def _key(details: ErrorDetails) -> KeyPath:
     key = tuple(str(part) for part in details["loc"])
-    return (*key, details["ctx"]["key"]) if details["type"] == "conflict" else key
+    return (*key, *details["ctx"]["key"].split(".")) if details["type"] == "conflict" else key
+
+
+def _field_of(key: KeyPath) -> KeyPath:
+    """Without the positions in lists."""
+    return (*(part for part in key[:-1] if not part.isdecimal()), key[-1])
 
 
 def _keys_in(section: KeyPath) -> list[str]:
@@ -86,9 +96,12 @@ def _cause(key: KeyPath, details: ErrorDetails) -> str:
     if given is None:
         return f"no value is given. Give one, or remove the key.{meaning}"
     if kind == "model_type":
-        return f"this is a section, not a value. Give keys under it: {', '.join(_keys_in(key))}."
-    if kind == "literal_error" and field:
-        choices = typing.get_args(field.annotation)
+        inner = _keys_in(key) or _keys_in(key[:-1])
+        return f"this is a section, not a value. Give keys under it: {', '.join(inner)}."
+    if kind == "tuple_type":
+        return f"this is a list. Put it in [square brackets].{meaning}"
+    if kind == "literal_error":
+        choices = re.findall(r"'(.*?)'", details["ctx"]["expected"])
         return f"'{given}' is not available. {suggest(str(given), choices)}"
     expected = details["msg"].removeprefix("Input ").split(", unable")[0]
     return f"{given!r} {expected}.{meaning}"

@@ -3,25 +3,17 @@
 import datetime
 import re
 import zoneinfo
-from typing import Annotated
 
 from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator
 
+from tpuline.specs.accelerators import SLICES, Slice, slice_name
 from tpuline.specs.addresses import bucket_address
-from tpuline.specs.fields import Section, nearest, one_of
-
-_SLICE_SIZES = {
-    "v2": (8, 32, 128, 256, 512),
-    "v3": (8, 32, 64, 128, 256, 512, 1024, 2048),
-    "v5e": (1, 4, 8, 16, 32, 64, 128, 256),
-    "v6e": (1, 4, 8, 16, 32, 64, 128, 256),
-}
-ACCELERATORS = [f"{chip}-{size}" for chip, sizes in _SLICE_SIZES.items() for size in sizes]
+from tpuline.specs.fields import Section, nearest
 
 
 class CloudSpec(Section):
-    """Where the pipeline runs on Google Cloud. A local run only sizes its shards by it."""
+    """Where the pipeline runs on Google Cloud. `plan` and `run --smoke` check it beforehand."""
 
     project: str | None = None
     """The Google Cloud project's id."""
@@ -29,7 +21,7 @@ class CloudSpec(Section):
     """The region, such as us-central1."""
     bucket: str | None = None
     """A gs:// address for the pipeline's artifacts."""
-    accelerator: Annotated[str | None, one_of(ACCELERATORS)] = None
+    accelerator: str | None = None
     """The TPU slice, such as v5e-8."""
     max_cost_usd: float | None = Field(default=None, gt=0)
     """The most that one run may cost."""
@@ -39,13 +31,19 @@ class CloudSpec(Section):
     def _bucket_address(cls, value: str | None) -> str | None:
         return None if value is None else bucket_address(value)
 
+    @field_validator("accelerator")
+    @classmethod
+    def _known_slice(cls, value: str | None) -> str | None:
+        return None if value is None else slice_name(value)
+
+    @property
+    def slice(self) -> Slice | None:
+        return SLICES[self.accelerator] if self.accelerator else None
+
     @property
     def hosts(self) -> int:
         """The machines of the slice, each of which reads shards of its own."""
-        chip, _, size = (self.accelerator or "v2-8").partition("-")
-        if int(size) <= 8:
-            return 1
-        return int(size) // (8 if chip in ("v2", "v3") else 4)
+        return self.slice.hosts if self.slice else 1
 
 
 class ScheduleSpec(Section):

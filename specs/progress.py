@@ -1,5 +1,6 @@
 """How long-running work says how far it has come."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,8 +14,21 @@ class Tick:
     note: str = ""
 
 
+@dataclass(frozen=True)
+class Notice:
+    """Something to say at once, since the step's end may be hours away."""
+
+    text: str
+
+
 Progress = Callable[[Tick], None]
+Notify = Callable[[Notice], None]
 
 
 def silent(tick: Tick) -> None:
     """The default `Progress`: it shows nothing."""
+
+
+def logged(notice: Notice) -> None:
+    """The default `Notify`."""
+    logging.getLogger("tpuline").warning("%s", notice.text)

@@ -3,20 +3,27 @@
 from typing import Literal
 
 from tpuline.specs.errors import Finding
-from tpuline.specs.manifests import Manifest, Metrics, Part
+from tpuline.specs.manifests import Hardware, Manifest, Metrics, Part
+from tpuline.specs.progress import Tick
 
 STEPS = ("validate", "convert", "train", "evaluate", "export", "gate", "register")
 
-Outcome = Literal["promoted", "unchanged", "failed", "invalid", "rejected"]
+Outcome = Literal[
+    "promoted", "unchanged", "rehearsed", "submitted", "assisted", "failed", "invalid", "rejected"
+]
 EXIT_CODES: dict[Outcome, int] = {
     "promoted": 0,
     "unchanged": 0,
+    "rehearsed": 0,
+    "submitted": 0,
+    "assisted": 0,
     "failed": 1,
     "invalid": 2,
     "rejected": 3,
 }
 StepStatus = Literal["running", "done", "reused", "skipped", "failed", "invalid"]
-INTERRUPTED = "Interrupted. Run the same command again; training resumes from its last checkpoint."
+# How long a training that is told to stop has to finish its call and save.
+SAVING_SECONDS = 120
 
 
 def format_score(score: float | None) -> str:
@@ -36,10 +43,17 @@ class RunPlan(Manifest):
     champion: int | None
     same_as_version: int | None = None
     same_as_rejected_run: str | None = None
+    rehearsal: bool = False
 
     @property
     def changed(self) -> bool:
         return self.same_as_version is None and self.same_as_rejected_run is None
+
+
+class Pulse(Manifest):
+    """A running step's latest progress."""
+
+    tick: Tick
 
 
 class StepSummary(Part):
@@ -48,11 +62,14 @@ class StepSummary(Part):
     seconds: float = 0.0
     summary: str = ""
     """What the step did or, if it failed, why."""
+    notices: tuple[str, ...] = ()
+    """What it said on the way."""
 
 
 class StepRecord(StepSummary, Manifest):
     started: float
     findings: tuple[Finding, ...] = ()
+    process: int | None = None
 
 
 class RunResult(Manifest):
@@ -70,9 +87,12 @@ class RunResult(Manifest):
     evaluated: int = 0
     steps: int = 0
     """The training steps behind the model, whichever run took them."""
+    hardware: Hardware | None = None
+    input_wait: float | None = None
     version: int | None = None
     records: str | None = None
     export: str | None = None
     report: str
     log: str | None = None
+    training_logs: str | None = None
     timeline: tuple[StepSummary, ...]

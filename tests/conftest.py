@@ -1,15 +1,26 @@
 import os
 import shutil
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from bucket_server import BucketServer
 from pictures import write_colours
 from projects import make_spec
 from timm_files import write_random_weights
 
 # Google's libraries look for a metadata server unless they are told not to.
 os.environ.update(NO_GCE_CHECK="true", JAX_PLATFORMS="cpu", TPU_SKIP_MDS_QUERY="1")
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    with BucketServer() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{server.server_port}")
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture(scope="session")

@@ -1,102 +1,232 @@
-"""The training loop. It knows nothing of the task."""
+"""The training loop. It knows nothing of the task, and nothing of the engine but its interface."""
 
-import itertools
+import functools
 import math
 import statistics
+import threading
+import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 
 import keras
 import numpy as np
 
 from tpuline.specs.errors import TpulineError
-from tpuline.specs.manifests import LossPoint
-from tpuline.specs.progress import Progress, Tick, silent
+from tpuline.specs.manifests import LossPoint, ScorePoint
+from tpuline.specs.progress import Notify, Progress, Tick, logged, silent
 from tpuline.specs.recipe import Recipe
-from tpuline.trainers import engine
-from tpuline.trainers.checkpoints import Checkpoints, Position
-from tpuline.trainers.optimizers import build_optimizer
+from tpuline.specs.training import TrainSpec
+from tpuline.trainers import candidates, schedules
+from tpuline.trainers.checkpoints import Checkpoint, Checkpoints, Position
+from tpuline.trainers.engines import Engine
+from tpuline.trainers.feeding import Feeder
+from tpuline.trainers.learner import Learner, computing_in
+from tpuline.trainers.logbook import Logbook
+from tpuline.trainers.stopping import on_sigterm
+from tpuline.trainers.workload import Batch, Workload
 
-# From a step to the endless (inputs, targets) batches that start there.
-Batches = Callable[[int], Iterable[tuple[Any, Any]]]
-
-_HISTORY_POINTS = 100
+_HISTORY_POINTS, _MOST_STEPS_A_POINT = 100, 100
 _SETTLING_BATCHES = 20
+# Slow steps go fewer to a call, so that progress and SIGTERM are seen this often.
+_CALL_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
 class Fit:
+    weights: list[np.ndarray]
+    """The values of the model's variables that are to be scored and shipped."""
+    position: Position
     resumed_from: int
-    history: tuple[LossPoint, ...]
+    input_wait: float | None
 
 
-def fit(
-    model: keras.Model,
-    loss: engine.Loss,
-    batches: Batches,
-    recipe: Recipe,
-    checkpoints: Checkpoints,
-    progress: Progress = silent,
-) -> Fit:
-    """Train `model` in place, from the newest checkpoint if there is one."""
-    optimizer = build_optimizer(recipe, model)
-    variables = [*model.variables, *optimizer.variables]
-    start = checkpoints.restore(variables)
-    history = list(start.history)
-    learn = engine.train_step(model, optimizer, loss)
-    resumed = f", resumed from step {start.step:,}" if start.step else ""
-    stride = math.ceil(recipe.steps / _HISTORY_POINTS)
-    recent: list[float] = []
+@dataclass
+class Loop:
+    """One training. Every host runs it, and only the chief has checkpoints and a logbook."""
 
-    stream = iter(batches(start.step))
-    for step in range(start.step + 1, recipe.steps + 1):
-        value = float(learn(*next(stream)))
-        if not math.isfinite(value):
+    workload: Workload
+    recipe: Recipe
+    settings: TrainSpec
+    engine: Engine
+    checkpoints: Checkpoints | None = None
+    logbook: Logbook | None = None
+    progress: Progress = silent
+    notify: Notify = logged
+
+    _position: Position = field(default_factory=Position, init=False)
+    _best: list[np.ndarray] = field(default_factory=list, init=False)
+    _stop: threading.Event = field(default_factory=threading.Event, init=False)
+    _waited: float = field(default=0.0, init=False)
+    _spent: float = field(default=0.0, init=False)
+
+    def fit(self) -> Fit:
+        """Train, from the newest checkpoint if there is one."""
+        with self.engine.scope(), computing_in(self.engine.hardware.precision):
+            model = self.workload.build()
+        carried = self._restore(model)
+        resumed_from = self._saved = self._position.step
+        for phase in schedules.phases(self.recipe):
+            if phase.end <= self._position.step and phase.end < self.recipe.steps:
+                continue
+            if phase.start == self._position.step:
+                carried.pop("optimizer", None)
+            self._prepare(model, phase.frozen, carried)
+            with on_sigterm(self._stop.set):
+                self._train_until(phase.end)
+            carried = {group: self._steps.read(group) for group in ("model", "average")}
+        weights = self._best or self._candidate(self.recipe.steps)
+        wait = self._waited / self._spent if self._spent else None
+        return Fit(weights, self._position, resumed_from, wait)
+
+    def _restore(self, model: keras.Model) -> dict[str, list[np.ndarray]]:
+        found = self.checkpoints.newest(self.notify) if self.checkpoints else b""
+        if not (content := self.engine.from_chief(found)):
+            return {}
+        checkpoint = Checkpoint.parse(content, "The checkpoint").upgraded(len(model.variables))
+        shapes = [tuple(variable.shape) for variable in model.variables]
+        if [array.shape for array in checkpoint.arrays["model"]] != shapes:
             raise TpulineError(
-                f"The loss became {value} at step {step:,} of {recipe.steps:,}: training diverged. "
-                f"Lower train.learning_rate (it is {recipe.learning_rate:g})."
+                "The checkpoint is of another network, although the spec is the same: code that "
+                "builds the model has changed. Undo that, or change train.seed to start afresh."
             )
-        recent.append(value)
-        last = step == recipe.steps
-        if last or step % stride == 0:
-            history.append(LossPoint(step=step, loss=statistics.fmean(recent)))
-            recent.clear()
-        if last or checkpoints.due(step):
-            checkpoints.save(variables, Position(step=step, history=tuple(history)))
-        progress(Tick("training", step, recipe.steps, "steps", f"loss {value:.3f}{resumed}"))
+        self._position, self._best = checkpoint.position, checkpoint.arrays.pop("best", [])
+        if self.logbook:
+            self.logbook.write(self._position)
+        return checkpoint.arrays
 
-    _settle_batch_norms(model, stream, min(_SETTLING_BATCHES, recipe.steps), progress)
-    return Fit(start.step, tuple(history))
+    def _prepare(
+        self, model: keras.Model, frozen: bool, state: dict[str, list[np.ndarray]]
+    ) -> None:
+        if self.recipe.frozen_backbone:
+            self.workload.freeze(model, frozen)
+        with self.engine.scope():
+            self._learner = Learner(model, self.workload, self.recipe)
+        self._steps = self.engine.compile(self._learner, self.settings.most_steps)
+        for group, arrays in state.items():
+            self._steps.write(group, arrays)
 
+    def _train_until(self, end: int) -> None:
+        if self._position.step >= end or self._out_of_patience():
+            return
+        alone, most = self.engine.part.hosts == 1, self.settings.most_steps
+        first, last = self.settings.profile or (0, -1)
+        batches = functools.partial(self.workload.batches, self.engine.part, self._position.step)
+        pace, warm, tracing = 1, False, False
+        with self._feeder(batches, most) as feeder, ExitStack() as trace:
+            while (step := self._position.step) < end and not self._out_of_patience():
+                if self.logbook and first <= step + 1 <= last and not tracing:
+                    trace.enter_context(self.engine.profile(self.logbook.folder))
+                    tracing = True
+                began, waited = time.monotonic(), feeder.waited
+                count = min(pace, self._next_pause(end) - step)
+                try:  # Hosts must take the same steps, so only one on its own gives up waiting.
+                    taken = feeder.take(count, lambda: alone and self._stop.is_set())
+                except TpulineError:
+                    self._save()
+                    raise
+                if taken:
+                    self._learn(taken)
+                seconds = time.monotonic() - began
+                if warm or self._position.step == self.recipe.steps:  # The first call compiles.
+                    self._waited += feeder.waited - waited
+                    self._spent += seconds
+                warm = True
+                pace = max(1, min(most, int(_CALL_SECONDS * count / seconds))) if alone else most
+                if self._position.step >= last:
+                    trace.close()
+                self._after_steps(scores=bool(taken))
 
-def _settle_batch_norms(
-    model: keras.Model, stream: Iterable[tuple[Any, Any]], count: int, progress: Progress
-) -> None:
-    """Measure the batch-norm statistics of the final weights.
+    def _next_pause(self, end: int) -> int:
+        """The next step after which the host has something to do."""
+        step = self._position.step
+        first, last = self.settings.profile or (0, 0)
+        periods = filter(None, (self.settings.checkpoint_every, self._scoring_period()))
+        pauses = [end, first - 1, last, *(step - step % period + period for period in periods)]
+        return min(pause for pause in pauses if pause > step)
 
-    The moving averages trail the weights by tens to hundreds of steps. After a short run they
-    describe another network, and a model that has learnt would score no better than chance.
-    """
-    norms = [
-        layer
-        for layer in model.layers
-        if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
-    ]
-    if not norms:
-        return
-    moving = [v for norm in norms for v in (norm.moving_mean, norm.moving_variance)]
-    sums = [np.zeros(variable.shape) for variable in moving]
-    momenta = [norm.momentum for norm in norms]
-    for norm in norms:
-        norm.momentum = 0.0  # Each batch then leaves its own statistics in the variables.
-    forward = engine.forward_step(model, training=True)
-    for done, (inputs, _) in enumerate(itertools.islice(stream, count), 1):
-        forward(inputs)
-        for total, variable in zip(sums, moving, strict=True):
-            total += variable.numpy()
-        progress(Tick("measuring batch norms", done, count, "batches"))
-    for total, variable in zip(sums, moving, strict=True):
-        variable.assign(total / count)
-    for norm, momentum in zip(norms, momenta, strict=True):
-        norm.momentum = momentum
+    def _learn(self, batches: list[Batch]) -> None:
+        recipe, start = self.recipe, self._position.step
+        scalars = [
+            (schedules.learning_rate(recipe, taken), schedules.ema_decay(recipe, taken))
+            for taken in range(start, start + len(batches))
+        ]
+        losses = self._steps.train(batches, np.array(scalars, np.float32)).tolist()
+        stride = self.settings.log_every or min(
+            _MOST_STEPS_A_POINT, math.ceil(recipe.steps / _HISTORY_POINTS)
+        )
+        points, recent = [], list(self._position.recent)
+        for step, (loss, (rate, _)) in enumerate(zip(losses, scalars, strict=True), start + 1):
+            if not math.isfinite(loss):
+                raise TpulineError(
+                    f"The loss became {loss} at step {step:,} of {recipe.steps:,}: training "
+                    f"diverged. Lower train.learning_rate (it is {recipe.learning_rate:g})."
+                )
+            recent.append(loss)
+            if step % stride == 0 or step == recipe.steps:
+                mean = statistics.fmean(recent)
+                points.append(LossPoint(step=step, loss=mean, learning_rate=rate))
+                recent.clear()
+        history = (*self._position.history, *points) if points else self._position.history
+        self._advance(step=step, history=history, recent=tuple(recent))
+        self.progress(Tick("training", step, recipe.steps, "steps", f"loss {loss:.3f}"))
+
+    def _after_steps(self, scores: bool) -> None:
+        step, period = self._position.step, self._scoring_period()
+        if scores and period and (step % period == 0 or step == self.recipe.steps):
+            self._score(period)
+        if self.logbook:
+            self.logbook.write(self._position)
+        finished = step == self.recipe.steps or self._out_of_patience()
+        stopped = self.engine.anyone(self._stop.is_set())
+        if finished or stopped or (self.checkpoints and self.checkpoints.due(step)):
+            self._save()
+        if stopped:
+            raise TpulineError(
+                f"Interrupted at step {step:,} of {self.recipe.steps:,}, which is saved. "
+                "Run the same command again to resume."
+            )
+
+    def _scoring_period(self) -> int | None:
+        return self.recipe.keep_best_every or self.settings.eval_every
+
+    def _score(self, period: int) -> None:
+        step, weights = self._position.step, self._candidate(period)
+        size = self.settings.eval_batch_size or self.recipe.batch_size
+        size += -size % self.engine.hardware.devices
+        with self._feeder(lambda: self.workload.validation(self.engine.part, size)) as batches:
+            metrics = candidates.score(self._steps, weights, batches, self.workload.metrics)
+        self._advance(scores=(*self._position.scores, ScorePoint(step=step, metrics=metrics)))
+        if self.recipe.keep_best_every and candidates.best_of(self._position.scores).step == step:
+            self._best = weights
+            self._advance(best_step=step)
+
+    def _out_of_patience(self) -> bool:
+        """Scores with a frozen backbone do not count against a run that will free it."""
+        since = max(self._position.best_step or 0, self.recipe.frozen_steps or 0)
+        stale = sum(score.step > since for score in self._position.scores)
+        return bool(self.recipe.patience and stale >= self.recipe.patience)
+
+    def _candidate(self, most_batches: int) -> list[np.ndarray]:
+        first = functools.partial(self.workload.batches, self.engine.part, 0)
+        with ExitStack() as feeding:
+            return candidates.candidate(
+                self._learner,
+                self._steps,
+                lambda: feeding.enter_context(self._feeder(first)),
+                min(_SETTLING_BATCHES, most_batches),
+            )
+
+    def _save(self) -> None:
+        if self.checkpoints and self._position.step > self._saved:
+            arrays = {group: self._steps.read(group) for group in self._learner.variables}
+            self.checkpoints.save(Checkpoint(self._position, {**arrays, "best": self._best}))
+            self._saved = self._position.step
+            if self.logbook:
+                self.logbook.publish()
+
+    def _advance(self, **changes: object) -> None:
+        self._position = self._position.model_copy(update=changes)
+
+    def _feeder(self, batches: Callable[[], Iterable[Batch]], depth: int = 2) -> Feeder:
+        return Feeder(batches, self.engine.place, depth, self.settings.input_timeout)

@@ -1,31 +1,112 @@
-"""The optimizer and the learning-rate schedule of a recipe."""
+"""The optimizers: Keras's AdamW and SGD, and those of tensorflow/tpu's recipes.
+
+Stock Keras would not repeat the recipes. Its weight decay is decoupled, its SGD keeps old learning
+rates in the velocity, its RMSprop starts the mean square at 0, and it has no LARS.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
+from keras import ops
 
 from tpuline.specs.recipe import Recipe
 
-_WARMUP_SHARE = 0.1
+_RMS_DECAY, _RMS_EPSILON = 0.9, 1e-3
+_LARS_TRUST = 1e-3
 
 
-def schedule(recipe: Recipe) -> keras.optimizers.schedules.LearningRateSchedule:
-    """A linear rise that starts above zero, so that every step learns; then a cosine to zero."""
-    warmup = int(recipe.steps * _WARMUP_SHARE)
-    return keras.optimizers.schedules.CosineDecay(
-        initial_learning_rate=recipe.learning_rate / (warmup + 1),
-        warmup_target=recipe.learning_rate if warmup else None,
-        warmup_steps=warmup,
-        decay_steps=recipe.steps - warmup,
-    )
+class _Coupled(keras.optimizers.Optimizer):  # type: ignore[misc]
+    """Has a velocity for each variable, and weight decay that goes through the gradient."""
+
+    def __init__(
+        self, learning_rate: Callable[[], Any], momentum: float, decays: Sequence[float]
+    ) -> None:
+        """`decays` has one coefficient for each variable."""
+        super().__init__(learning_rate)
+        self.momentum = momentum
+        self._decays = tuple(decays)
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        super().build(variables)
+        self._velocities = self.add_optimizer_variables(variables, "velocity")
+
+    def _with_decay(self, gradient: Any, variable: Any) -> Any:
+        """The gradient of a loss that has gained the coefficient times half the squared norm."""
+        decay = self._decays[self._get_variable_index(variable)]
+        gradient = ops.convert_to_tensor(gradient)
+        return gradient + decay * ops.convert_to_tensor(variable) if decay else gradient
+
+    def _accelerate(self, variable: Any, push: Any) -> Any:
+        slot = self._velocities[self._get_variable_index(variable)]
+        velocity = self.momentum * slot + push
+        self.assign(slot, velocity)
+        return velocity
 
 
-def build_optimizer(recipe: Recipe, model: keras.Model) -> keras.optimizers.Optimizer:
-    if recipe.optimizer == "sgd":
-        optimizer = keras.optimizers.SGD(
-            schedule(recipe), momentum=0.9, nesterov=True, weight_decay=recipe.weight_decay
-        )
+class Momentum(_Coupled):
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        velocity = self._accelerate(variable, self._with_decay(gradient, variable))
+        self.assign_sub(variable, learning_rate * velocity)
+
+
+class Nesterov(_Coupled):
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        gradient = self._with_decay(gradient, variable)
+        velocity = self._accelerate(variable, gradient)
+        self.assign_sub(variable, learning_rate * (gradient + self.momentum * velocity))
+
+
+class RMSProp(_Coupled):
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        super().build(variables)
+        self._squares = self.add_optimizer_variables(variables, "mean_square", "ones")
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        gradient = self._with_decay(gradient, variable)
+        slot = self._squares[self._get_variable_index(variable)]
+        square = _RMS_DECAY * slot + (1 - _RMS_DECAY) * ops.square(gradient)
+        self.assign(slot, square)
+        push = learning_rate * gradient * ops.rsqrt(square + _RMS_EPSILON)
+        self.assign_sub(variable, self._accelerate(variable, push))
+
+
+class Lars(_Coupled):
+    """You, Gitman and Ginsburg 2017. Biases and batch norms get neither trust nor decay."""
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        if len(variable.shape) > 1:
+            size, slope = (
+                ops.sqrt(ops.sum(ops.square(ops.convert_to_tensor(part))))
+                for part in (variable, gradient)
+            )
+            decay = self._decays[self._get_variable_index(variable)]
+            trust = _LARS_TRUST * size / (slope + decay * size)
+            learning_rate *= ops.where(ops.minimum(size, slope) > 0, trust, 1.0)
+        push = learning_rate * self._with_decay(gradient, variable)
+        self.assign_sub(variable, self._accelerate(variable, push))
+
+
+_COUPLED = {"momentum": Momentum, "nesterov": Nesterov, "rmsprop": RMSProp, "lars": Lars}
+
+
+def build_optimizer(
+    recipe: Recipe, model: keras.Model, rate: Callable[[], Any]
+) -> keras.optimizers.Optimizer:
+    variables = model.trainable_variables
+    momentum = 0.9 if recipe.momentum is None else recipe.momentum
+    biases_and_norms = [v for v in variables if len(v.shape) <= 1]
+    if kind := _COUPLED.get(recipe.optimizer):
+        norms = [v for v in biases_and_norms if v.name in ("gamma", "beta")]
+        spared = {id(v) for v in (biases_and_norms if kind is Lars else norms)}
+        decays = [0.0 if id(v) in spared else recipe.weight_decay for v in variables]
+        optimizer = kind(rate, momentum, decays)
     else:
-        optimizer = keras.optimizers.AdamW(schedule(recipe), weight_decay=recipe.weight_decay)
-    biases_and_norms = [v for v in model.trainable_variables if len(v.shape) == 1]
-    optimizer.exclude_from_weight_decay(var_list=biases_and_norms)
-    optimizer.build(model.trainable_variables)
+        decay = recipe.weight_decay
+        if recipe.optimizer == "sgd":
+            optimizer = keras.optimizers.SGD(rate, momentum, nesterov=True, weight_decay=decay)
+        else:
+            optimizer = keras.optimizers.AdamW(rate, weight_decay=decay, beta_1=momentum)
+        optimizer.exclude_from_weight_decay(var_list=biases_and_norms)
+    optimizer.build(variables)
     return optimizer

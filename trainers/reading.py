@@ -5,7 +5,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from tpuline.specs.manifests import Records, Split
+from tpuline.specs.manifests import Records, Shard, Split
+from tpuline.trainers.workload import ALL, Part
 
 PARALLEL_CALLS = os.cpu_count() or 1
 
@@ -15,20 +16,26 @@ _OPEN_SHARDS = 8
 _EPOCHS_APART = 1_000_003
 
 
-def in_order(folder: Path, records: Records, split: Split) -> tf.data.Dataset:
-    """Every example of the split, once."""
-    return _untuned(_shards(folder, records, split).flat_map(tf.data.TFRecordDataset))
+def count(records: Records, split: Split, part: Part) -> int:
+    return sum(shard.examples for shard in _own(records, split, part))
 
 
-def for_training(folder: Path, records: Records, seed: int, start: int) -> tf.data.Dataset:
+def in_order(folder: Path, records: Records, split: Split, part: Part = ALL) -> tf.data.Dataset:
+    """Every example of the host's shards, once."""
+    return _untuned(_files(folder, _own(records, split, part)).flat_map(tf.data.TFRecordDataset))
+
+
+def for_training(
+    folder: Path, records: Records, seed: int, start: int, part: Part = ALL
+) -> tf.data.Dataset:
     """An endless stream of (position, example) from position `start`, reshuffled every epoch.
 
     The seed and the position alone decide each element, so a resumed run sees what an unbroken
     one would have seen.
     """
-    shards = _shards(folder, records, "train")
-    examples = records.examples["train"]
-    size = sum(shard.size for shard in records.shards if shard.split == "train")
+    own = _own(records, "train", part)
+    shards, examples = _files(folder, own), count(records, "train", part)
+    size = sum(shard.size for shard in own)
     buffer = max(1, min(_SHUFFLE_EXAMPLES, examples * _SHUFFLE_BYTES // size))
 
     # `shuffle` mixes in the global seed, and cannot be traced when that is 0. Keras never uses it.
@@ -54,9 +61,12 @@ def _untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
     return dataset.with_options(options)
 
 
-def _shards(folder: Path, records: Records, split: Split) -> tf.data.Dataset:
+def _own(records: Records, split: Split, part: Part) -> list[Shard]:
+    return [shard for shard in records.shards if shard.split == split][part.host :: part.hosts]
+
+
+def _files(folder: Path, shards: list[Shard]) -> tf.data.Dataset:
     """The path and the compression of each, as `TFRecordDataset` takes them."""
-    shards = [shard for shard in records.shards if shard.split == split]
     paths = tf.constant([str(folder / shard.name) for shard in shards], tf.string)
     compressions = tf.constant(["GZIP" if shard.gzip else "" for shard in shards], tf.string)
     return tf.data.Dataset.from_tensor_slices((paths, compressions))

@@ -8,6 +8,8 @@ from tpuline.cloud import storage
 from tpuline.cloud.workspace import KERAS_FILE
 from tpuline.specs.errors import TpulineError
 from tpuline.specs.manifests import TrainedModel
+from tpuline.trainers.backbones.origins import OwnFunction
+from tpuline.trainers.tasks.classification.model import build_classifier
 
 
 def load_network(folder: Path, trained: TrainedModel) -> keras.Model:
@@ -16,4 +18,11 @@ def load_network(folder: Path, trained: TrainedModel) -> keras.Model:
             f"{damaged} is missing or has changed since training. "
             "Run again to have it rebuilt from its checkpoint."
         )
-    return keras.saving.load_model(folder / KERAS_FILE, compile=False)
+    recipe = trained.recipe
+    if ":" not in recipe.architecture:
+        return keras.saving.load_model(folder / KERAS_FILE, compile=False)
+    # Only the user's own function can be relied on to make the user's own layers.
+    function = OwnFunction(recipe.architecture, trained.code)
+    network = build_classifier(recipe, len(trained.classes), function)
+    network.load_weights(folder / KERAS_FILE)
+    return network

@@ -35,6 +35,8 @@ def _is_small(layer: keras.Layer) -> bool:
         and layer.trainable
         and (layer.groups, layer.dilation_rate, layer.data_format) == (1, (1, 1), "channels_last")
         and (layer.padding == "valid" or layer.strides == (1, 1))
+        and len(layer._inbound_nodes) == 1  # It is used once, so `output` is its only shape.
+        and None not in layer.output.shape[1:3]
         and max(layer.output.shape[1:3]) <= _LARGEST_SIDE
     )
 

@@ -7,14 +7,22 @@ from pathlib import Path
 
 from tpuline.cloud import storage
 from tpuline.cloud.registry import Registry
-from tpuline.cloud.workspace import EVALUATION_FILE, SAVED_MODEL, RunFolder, Workspace
-from tpuline.specs.manifests import Evaluation
+from tpuline.cloud.workspace import (
+    EVALUATION_FILE,
+    LOGS,
+    SAVED_MODEL,
+    TRAINING_FILE,
+    RunFolder,
+    Workspace,
+)
+from tpuline.specs.manifests import Evaluation, TrainedModel
 from tpuline.specs.results import STEPS, Outcome, RunResult, StepRecord, StepSummary
 
 _NO_CAUSE = (
     "It ended without recording a cause. It may have been killed for lack of memory: "
     "lower train.batch_size or model.image_size, and see the end of the log."
 )
+_REHEARSED = "Every step ran, on a sample. The scores mean nothing, and nothing was promoted."
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,8 @@ def conclude(
     evaluation = storage.find_manifest(run.evaluation, Evaluation)
     if evaluation is None and ending.export:  # An earlier run made the model.
         evaluation = storage.read_manifest(ending.export, Evaluation, EVALUATION_FILE)
+    trained = ending.export and storage.find_manifest(ending.export, TrainedModel, TRAINING_FILE)
+    logs = workspace.model(trained.key) / LOGS if trained else None
     plan = run.plan()
     records = workspace.records(plan.records_key) if plan else None
     started = min((step.started for step in steps.values()), default=time.time())
@@ -49,11 +59,14 @@ def conclude(
         baseline=evaluation.validation.baseline if evaluation else None,
         evaluated=evaluation.validation.evaluated if evaluation else 0,
         steps=evaluation.steps if evaluation else 0,
+        hardware=trained.hardware if trained else None,
+        input_wait=trained.input_wait if trained else None,
         version=ending.version,
         records=str(records) if records and records.is_dir() else None,
         export=str(ending.export / SAVED_MODEL) if ending.export else None,
         report=str(run.report),
         log=str(run.log) if run.log.exists() else None,
+        training_logs=str(logs) if logs and logs.is_dir() else None,
         timeline=timeline,
     )
     return result, evaluation
@@ -64,10 +77,9 @@ def _summary(name: str, record: StepRecord | None, cause: str | None) -> StepSum
         return StepSummary(name=name, status="skipped")
     if record.status == "running":
         seconds = round(time.time() - record.started, 2)
-        return StepSummary(name=name, status="failed", seconds=seconds, summary=cause or _NO_CAUSE)
-    return StepSummary(
-        name=name, status=record.status, seconds=record.seconds, summary=record.summary
-    )
+        ended = {"status": "failed", "seconds": seconds, "summary": cause or _NO_CAUSE}
+        record = record.model_copy(update=ended)
+    return StepSummary.model_validate(record.model_dump())
 
 
 def _failure(timeline: tuple[StepSummary, ...]) -> _Ending | None:
@@ -97,6 +109,10 @@ def _decision(
         if verdict := earlier.gate_verdict():
             reason = f"The same data and spec were rejected in run {earlier.id}: {verdict.reason}"
             return _Ending("rejected", reason, earlier.export)
+    if plan and plan.rehearsal and verdict and not verdict.passed:
+        return _Ending("failed", f"gate: {verdict.reason}")
+    if plan and plan.rehearsal and "register" in steps:
+        return _Ending("rehearsed", _REHEARSED, run.export)
     if verdict and not verdict.passed:
         return _Ending("rejected", verdict.reason, run.export)
     if verdict and "register" in steps:

@@ -86,9 +86,18 @@ components:
               training:
                 runtimeValue:
                   constant: '{"epochs": 60.0, "steps": null, "batch_size": 128, "eval_batch_size":
-                    null, "optimizer": "adamw", "learning_rate": null, "weight_decay":
-                    0.0001, "label_smoothing": 0.1, "min_crop_area": 0.08, "flip":
-                    true, "seed": 0, "checkpoint_every": null, "backend": "auto"}'
+                    null, "seed": 0, "optimizer": "adamw", "momentum": null, "weight_decay":
+                    0.0001, "learning_rate": null, "base_learning_rate": null, "schedule":
+                    null, "warmup_epochs": null, "decay_rate": null, "decay_epochs":
+                    null, "ema": null, "unfreeze_after": null, "unfrozen_learning_rate":
+                    null, "label_smoothing": 0.1, "min_crop_area": 0.08, "flip": true,
+                    "preprocessing": "fast", "augment": "none", "augment_layers":
+                    2, "augment_magnitude": 10.0, "mixup": 0.0, "eval_every": null,
+                    "keep_best": false, "patience": null, "log_every": null, "profile":
+                    null, "checkpoint_every": null, "checkpoints": null, "input_timeout":
+                    600.0, "backend": "auto", "precision": "auto", "tpu": null, "tpu_zone":
+                    null, "tpu_project": null, "devices": null, "steps_per_call":
+                    null, "cluster": null}'
           taskInfo:
             name: evaluate-op
         export-op:
@@ -165,7 +174,10 @@ components:
               model:
                 runtimeValue:
                   constant: '{"name": "efficientnet-b0", "weights": null, "image_size":
-                    null, "centre_crop": 0.875, "freeze": "none"}'
+                    null, "centre_crop": 0.875, "freeze": "none", "head": [], "head_init":
+                    "normal", "dropout": null, "drop_connect": null, "width": null,
+                    "depth": null, "norm_momentum": null, "norm_epsilon": null, "function":
+                    null, "code": null}'
               output:
                 runtimeValue:
                   constant: '"runs/from-scratch"'
@@ -174,9 +186,18 @@ components:
               training:
                 runtimeValue:
                   constant: '{"epochs": 60.0, "steps": null, "batch_size": 128, "eval_batch_size":
-                    null, "optimizer": "adamw", "learning_rate": null, "weight_decay":
-                    0.0001, "label_smoothing": 0.1, "min_crop_area": 0.08, "flip":
-                    true, "seed": 0, "checkpoint_every": null, "backend": "auto"}'
+                    null, "seed": 0, "optimizer": "adamw", "momentum": null, "weight_decay":
+                    0.0001, "learning_rate": null, "base_learning_rate": null, "schedule":
+                    null, "warmup_epochs": null, "decay_rate": null, "decay_epochs":
+                    null, "ema": null, "unfreeze_after": null, "unfrozen_learning_rate":
+                    null, "label_smoothing": 0.1, "min_crop_area": 0.08, "flip": true,
+                    "preprocessing": "fast", "augment": "none", "augment_layers":
+                    2, "augment_magnitude": 10.0, "mixup": 0.0, "eval_every": null,
+                    "keep_best": false, "patience": null, "log_every": null, "profile":
+                    null, "checkpoint_every": null, "checkpoints": null, "input_timeout":
+                    600.0, "backend": "auto", "precision": "auto", "tpu": null, "tpu_zone":
+                    null, "tpu_project": null, "devices": null, "steps_per_call":
+                    null, "cluster": null}'
           taskInfo:
             name: train-op
     inputDefinitions:
@@ -312,6 +333,9 @@ components:
             parameters:
               run_id:
                 componentInputParameter: pipelinechannel--run_id
+              smoke:
+                runtimeValue:
+                  constant: false
               spec:
                 runtimeValue:
                   constant: '{"name": "from-scratch", "task": "classification", "preset":
@@ -320,13 +344,24 @@ components:
                     "group": null, "first_label": null, "classes": null, "duplicates":
                     "near", "max_side": null, "max_bad": 0.05, "seed": 0, "beam":
                     null}, "model": {"name": "efficientnet-b0", "weights": null, "image_size":
-                    null, "centre_crop": 0.875, "freeze": "none"}, "train": {"epochs":
-                    60.0, "steps": null, "batch_size": 128, "eval_batch_size": null,
-                    "optimizer": "adamw", "learning_rate": null, "weight_decay": 0.0001,
-                    "label_smoothing": 0.1, "min_crop_area": 0.08, "flip": true, "seed":
-                    0, "checkpoint_every": null, "backend": "auto"}, "gate": {"min":
-                    null, "max_drop": 0.0}, "output": "runs/from-scratch", "cloud":
-                    null, "schedule": null, "notify": null}'
+                    null, "centre_crop": 0.875, "freeze": "none", "head": [], "head_init":
+                    "normal", "dropout": null, "drop_connect": null, "width": null,
+                    "depth": null, "norm_momentum": null, "norm_epsilon": null, "function":
+                    null, "code": null}, "train": {"epochs": 60.0, "steps": null,
+                    "batch_size": 128, "eval_batch_size": null, "seed": 0, "optimizer":
+                    "adamw", "momentum": null, "weight_decay": 0.0001, "learning_rate":
+                    null, "base_learning_rate": null, "schedule": null, "warmup_epochs":
+                    null, "decay_rate": null, "decay_epochs": null, "ema": null, "unfreeze_after":
+                    null, "unfrozen_learning_rate": null, "label_smoothing": 0.1,
+                    "min_crop_area": 0.08, "flip": true, "preprocessing": "fast",
+                    "augment": "none", "augment_layers": 2, "augment_magnitude": 10.0,
+                    "mixup": 0.0, "eval_every": null, "keep_best": false, "patience":
+                    null, "log_every": null, "profile": null, "checkpoint_every":
+                    null, "checkpoints": null, "input_timeout": 600.0, "backend":
+                    "auto", "precision": "auto", "tpu": null, "tpu_zone": null, "tpu_project":
+                    null, "devices": null, "steps_per_call": null, "cluster": null},
+                    "gate": {"min": null, "max_drop": 0.0}, "output": "runs/from-scratch",
+                    "cloud": null, "schedule": null, "notify": null}'
           taskInfo:
             name: validate-op
     inputDefinitions:
@@ -459,6 +494,10 @@ components:
       parameters:
         run_id:
           parameterType: STRING
+        smoke:
+          defaultValue: false
+          isOptional: true
+          parameterType: BOOLEAN
         spec:
           parameterType: STRING
     outputDefinitions:
@@ -678,10 +717,11 @@ deploymentSpec:
 
           '
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
-          \ *\n\ndef validate_op(spec: str, run_id: str, inventory: Output[Dataset])\
-          \ -> bool:\n    \"\"\"Check the data and the weights. The output is false\
-          \ when nothing has changed.\"\"\"\n    from tpuline.components.validate\
-          \ import run_task\n\n    return run_task(spec, run_id, inventory)\n\n"
+          \ *\n\ndef validate_op(spec: str, run_id: str, inventory: Output[Dataset],\
+          \ smoke: bool = False) -> bool:\n    \"\"\"Check the data and the weights.\
+          \ The output is false when nothing has changed.\"\"\"\n    from tpuline.components.validate\
+          \ import run_task\n\n    return run_task(spec, run_id, inventory, smoke)\n\
+          \n"
         image: tpuline:0.1.0
 pipelineInfo:
   description: tpuline classification

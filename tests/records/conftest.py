@@ -2,12 +2,10 @@ import os
 import shutil
 import socket
 import subprocess
-import threading
 import time
 from pathlib import Path
 
 import pytest
-from bucket_server import BucketServer
 from pictures import write_colours
 
 from tpuline.records.sources import tree
@@ -22,15 +20,6 @@ def colours(tmp_path):
 def settled(monkeypatch):
     """Trust the stamps of files that were made a moment ago."""
     monkeypatch.setattr(tree, "_SETTLED_NANOSECONDS", -1)
-
-
-@pytest.fixture
-def bucket(monkeypatch):
-    with BucketServer() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{server.server_port}")
-        yield server
-        server.shutdown()
 
 
 def find_emulator():

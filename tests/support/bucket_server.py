@@ -7,7 +7,7 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 import google_crc32c
 
@@ -32,6 +32,8 @@ class BucketServer(ThreadingHTTPServer):
         """By object name, or "list": what to answer first. A status, "cut" or "corrupt"."""
         self.barrier = None
         """The first downloads wait here, so they must overlap."""
+        self.uploads = {}
+        """Resumable ones, by name. Their objects appear only once they are complete."""
         self._generations = itertools.count(1)
 
     def put(self, name, content):
@@ -74,11 +76,27 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         head = f"Content-Type: {self.headers['Content-Type']}\r\n\r\n".encode()
         body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.target()[1].get("uploadType") == "resumable":
+            name = json.loads(body)["name"]
+            self.server.uploads[name] = b""
+            address = f"http://127.0.0.1:{self.server.server_port}/b/data/o/{quote(name, safe='')}"
+            self.answer(200, b"", {"Location": address})
+            return
         boundary = email.message_from_bytes(head).get_boundary().encode()
         _, metadata, content, _ = body.split(b"--" + boundary)
         name = json.loads(metadata.partition(b"\r\n\r\n")[2])["name"]
         self.server.put(name, content.partition(b"\r\n\r\n")[2][:-2])
         self.answer(200, self.server.describe(name))
+
+    def do_PUT(self):
+        name = self.target()[0]
+        self.server.uploads[name] += self.rfile.read(int(self.headers["Content-Length"]))
+        size = len(self.server.uploads[name])
+        if self.headers["Content-Range"].endswith(f"/{size}"):
+            self.server.put(name, self.server.uploads.pop(name))
+            self.answer(200, self.server.describe(name))
+        else:
+            self.answer(308, b"", {"Range": f"bytes=0-{size - 1}"})
 
     def do_DELETE(self):
         del self.server.objects[self.target()[0]]

@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from tpuline.cloud import storage
-from tpuline.specs import RunSpec
+from tpuline.specs import ModelSpec, RunSpec, TrainSpec
 from tpuline.specs.manifests import Evaluation, Export, Scores
 from tpuline.specs.presets import merge
+from tpuline.specs.recipe import derive_recipe
 
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND = [sys.executable, "-P", "-m", "tpuline.cli"]
@@ -35,6 +36,21 @@ def spec_values(source, output, weights=None, **changes):
         "output": str(output),
     }
     return merge(values, changes)
+
+
+def recipe_of(examples=24, model=None, **train):
+    return derive_recipe(
+        ModelSpec(**{"name": "resnet18", **(model or {})}), TrainSpec(**train), examples
+    )
+
+
+def own(function, image_size=8):
+    """The `model` section for one of the small networks in nets.py."""
+    return {
+        "function": f"nets:{function}",
+        "code": str(ROOT / "tests/support"),
+        "image_size": image_size,
+    }
 
 
 def make_spec(*arguments, **changes):

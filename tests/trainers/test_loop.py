@@ -1,80 +1,193 @@
 """The loop, on a network small enough to train in an instant and with every kind of state."""
 
-import functools
-import math
+import csv
+import dataclasses
+import os
+import shutil
+import signal
+import threading
+import time
+from contextlib import closing
+from types import SimpleNamespace
 
-import keras
 import numpy as np
 import pytest
-from projects import flip_a_bit
+import tensorflow as tf
+from projects import ROOT, flip_a_bit, own
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 from tpuline.specs import ModelSpec, TpulineError, TrainSpec
 from tpuline.specs.recipe import derive_recipe
-from tpuline.trainers import loop
-from tpuline.trainers.checkpoints import Checkpoints
-from tpuline.trainers.optimizers import build_optimizer, schedule
-from tpuline.trainers.tasks.classification.inputs import training_batches
-from tpuline.trainers.tasks.classification.model import cross_entropy
+from tpuline.trainers import engines
+from tpuline.trainers.backbones.origins import find_origin
+from tpuline.trainers.checkpoints import Checkpoint, Checkpoints
+from tpuline.trainers.logbook import Logbook
+from tpuline.trainers.loop import Loop
+from tpuline.trainers.tasks.classification import task
 
 
-def recipe_of(**train):
-    settings = {"steps": 12, "batch_size": 5, "flip": True, "learning_rate": 0.05} | train
-    return derive_recipe(ModelSpec(name="resnet18", image_size=8), TrainSpec(**settings), 24)
-
-
-def network():
-    keras.utils.set_random_seed(0)
-    return keras.Sequential(
-        [
-            keras.Input((8, 8, 3)),
-            keras.layers.BatchNormalization(momentum=0.999),
-            keras.layers.Conv2D(4, 3, strides=2),
-            keras.layers.GlobalAveragePooling2D(),
-            keras.layers.Dropout(0.2),
-            keras.layers.Dense(3),
-        ]
-    )
+def drawn(part, step):
+    """Batches of three colours that need no records."""
+    while True:
+        random = np.random.default_rng(step)
+        labels = random.integers(0, 3, 8).astype("int32")
+        pixels = random.integers(0, 60, (8, 8, 8, 3)) + 150 * np.eye(3)[labels][:, None, None]
+        yield pixels.astype("float32"), labels
+        step += 1
 
 
 @pytest.fixture
 def fit(made):
-    def fit(folder, stop_at=None, **train):
-        def progress(tick):
-            if tick.done == stop_at:
-                raise KeyboardInterrupt
+    def fit(folder, on_step=lambda step: None, changes=None, frozen=False, **train):
+        defaults = {"steps": 12, "batch_size": 5, "flip": True, "learning_rate": 0.05}
+        settings = TrainSpec(**defaults | {"checkpoint_every": 3} | train)
+        model = ModelSpec(**own("noisy"))
+        if frozen:
+            model = model.model_copy(update={"freeze": "backbone"})
+        recipe = derive_recipe(model, settings, 24)
+        work = task.workload(made.records.folder, made.records.manifest, recipe, find_origin(model))
+        calls, said = [], []
 
-        recipe, model = recipe_of(**train), network()
-        batches = functools.partial(
-            training_batches, made.records.folder, made.records.manifest, recipe
-        )
-        loss = functools.partial(cross_entropy, smoothing=0.0)
-        return model, loop.fit(model, loss, batches, recipe, Checkpoints(folder, 3), progress)
+        def progress(tick):
+            calls.append(tick.done)
+            on_step(tick.done)
+
+        with closing(Logbook(folder / "logs", work.metrics)) as logbook:
+            result = Loop(
+                dataclasses.replace(work, **changes or {}),
+                recipe,
+                settings,
+                engines.connect(settings, recipe.batch_size),
+                Checkpoints(str(folder), settings.checkpoint_every),
+                logbook,
+                progress,
+                lambda notice: said.append(notice.text),
+            ).fit()
+        return SimpleNamespace(**vars(result), calls=calls, said=said)
 
     return fit
 
 
-@pytest.mark.parametrize(("optimizer", "torn", "start"), [("adamw", False, 6), ("sgd", True, 3)])
-def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(
-    fit, tmp_path, optimizer, torn, start
-):
-    whole, unbroken = fit(tmp_path / "whole", optimizer=optimizer)
+def crash_at(last):
+    def on_step(step):
+        if step >= last:
+            raise KeyboardInterrupt
+
+    return on_step
+
+
+def saved(folder, step):
+    return Checkpoint.parse((folder / f"step-{step:09d}.safetensors").read_bytes(), "")
+
+
+def assert_same(ours, theirs):
+    assert ours.position == theirs.position
+    for mine, other in zip(ours.weights, theirs.weights, strict=True):
+        np.testing.assert_array_equal(mine, other)
+
+
+def test_a_torn_checkpoint_gives_way_to_the_one_before_and_says_so(fit, tmp_path):
+    recipe = {"optimizer": "sgd", "mixup": 0.2, "log_every": 5, "eval_every": 4, "keep_best": True}
+    whole = fit(tmp_path / "whole", **recipe)
     with pytest.raises(KeyboardInterrupt):
-        fit(tmp_path / "broken", stop_at=7, optimizer=optimizer)
-    if torn:
-        flip_a_bit(tmp_path / "broken" / "step-000000006.safetensors")
-    model, resumed = fit(tmp_path / "broken", optimizer=optimizer)
-    assert (unbroken.resumed_from, resumed.resumed_from) == (0, start)
-    assert resumed.history == unbroken.history
-    for ours, theirs in zip(model.get_weights(), whole.get_weights(), strict=True):
+        fit(tmp_path, crash_at(7), **recipe)
+    flip_a_bit(tmp_path / "step-000000006.safetensors")
+    resumed = fit(tmp_path, steps_per_call=1, **recipe)
+    assert "step-000000006.safetensors is damaged" in resumed.said[0]
+    assert (resumed.said[1:], resumed.resumed_from) == (["Resuming from step 3."], 3)
+    assert_same(resumed, whole)
+
+    logs = [(folder / "logs/training.csv").read_text() for folder in (tmp_path, tmp_path / "whole")]
+    assert logs[0] == logs[1]
+    rows = list(csv.DictReader(logs[0].splitlines()))
+    assert [row["step"] for row in rows] == ["4", "5", "8", "10", "12"]
+    assert float(rows[-1]["validation_top1"]) == whole.position.scores[-1].metrics["top1"]
+    events = EventAccumulator(str(tmp_path / "logs")).Reload().Tensors("loss")
+    assert {event.step: tf.make_ndarray(event.tensor_proto) for event in events} == pytest.approx(
+        {point.step: point.loss for point in whole.position.history}
+    )
+
+
+def test_sigterm_saves_the_step_that_was_reached(fit, tmp_path):
+    def preempt(step):
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    with pytest.raises(TpulineError, match="Interrupted at step 1 of 12, which is saved"):
+        fit(tmp_path, preempt)
+    assert saved(tmp_path, 1).position.step == 1
+
+
+def test_a_checkpoint_of_format_version_1_resumes(fit, tmp_path):
+    released = ROOT / "tests/trainers/released/checkpoint-v1.safetensors"
+    shutil.copy(released, tmp_path / "step-000000006.safetensors")
+    result = fit(tmp_path, changes={"batches": drawn}, batch_size=8)
+    assert result.resumed_from == 6
+    # As the release that wrote it went on.
+    later = [0.574741, 0.526123, 0.523594, 0.456775, 0.497138, 0.492734]
+    assert [point.loss for point in result.position.history[6:]] == pytest.approx(later, abs=1e-5)
+
+
+def test_a_call_takes_many_steps_and_a_trace_covers_the_chosen_ones(fit, tmp_path, monkeypatch):
+    monkeypatch.setattr("tpuline.trainers.loop._CALL_SECONDS", 1e6)
+    result = fit(tmp_path, steps=30, checkpoint_every=20, profile=[12, 14])
+    assert result.calls == [1, 9, 11, 14, 20, 28, 30]
+    assert len(list(tmp_path.glob("logs/plugins/profile/*/*.xplane.pb"))) == 1
+    assert result.position.history[-1].loss < result.position.history[0].loss * 0.7
+    # Each channel is 200 in one class of three and 40 in the others. A moving average is near 3.
+    np.testing.assert_allclose(result.weights[2], 280 / 3, rtol=0.1)
+
+
+def test_the_average_covers_weights_and_statistics_and_is_what_ships(fit, tmp_path):
+    states = []
+
+    def collect(step):
+        states.append(saved(tmp_path, step - 1).arrays if step > 1 else None)
+
+    result = fit(tmp_path, collect, steps=8, ema=0.3, checkpoint_every=1)
+    states = [*states[1:], saved(tmp_path, 8).arrays]
+    floats = [n for n, array in enumerate(result.weights) if array.dtype == np.float32]
+    assert len(floats) == 7
+    for number, index in enumerate(floats):
+        average = states[0]["average"][number]
+        for state, decay in zip(states[1:], [2 / 11, 3 / 12, *[0.3] * 5], strict=True):
+            average = decay * average + (1 - decay) * state["model"][index]
+        np.testing.assert_allclose(result.weights[index], average, rtol=1e-5, atol=1e-7)
+        assert not np.array_equal(result.weights[index], states[-1]["model"][index])
+
+
+def test_early_stopping_keeps_the_best_weights(fit, tmp_path):
+    def misled(part, step):
+        """From step 7 the labels are wrong."""
+        for number, (pixels, labels) in enumerate(drawn(part, step), step):
+            yield pixels, (labels + (number >= 6)) % 3
+
+    settings = {"schedule": "constant", "warmup_epochs": 0, "eval_every": 3, "momentum": 0}
+    settings |= {"changes": {"batches": misled}, "patience": 2}
+    result = fit(tmp_path / "long", steps=60, **settings)
+    scores = [(-p.metrics["top1"], p.metrics["loss"], p.step) for p in result.position.scores]
+    best = min(scores)[2]
+    assert (result.position.step, result.position.best_step, best <= 6) == (best + 6, best, True)
+    assert_same(fit(tmp_path / "long", steps=60, **settings), result)
+    short = fit(tmp_path / "short", steps=best, **settings)
+    for ours, theirs in zip(result.weights, short.weights, strict=True):
         np.testing.assert_array_equal(ours, theirs)
 
 
-def test_a_short_run_ends_with_true_batch_norm_statistics(fit, tmp_path):
-    model, result = fit(tmp_path, steps=30)
-    assert result.history[-1].loss < result.history[0].loss / 2
-    # Each channel is 200 in one class of three and 40 in the others. A moving average is near 3.
-    np.testing.assert_allclose(model.layers[0].moving_mean, 280 / 3, rtol=0.1)
-    assert model.layers[0].momentum == 0.999
+@pytest.mark.parametrize("crash", [4, 7])
+def test_a_frozen_backbone_is_freed_on_time_whenever_the_run_breaks(fit, tmp_path, crash):
+    def freeze(model, frozen):
+        for layer in model.layers[:-1]:
+            layer.trainable = not frozen
+
+    settings = {"changes": {"freeze": freeze}, "frozen": True, "unfreeze_after": 0.6}
+    whole = fit(tmp_path / "whole", **settings)
+    with pytest.raises(KeyboardInterrupt):
+        fit(tmp_path, crash_at(crash), **settings)
+    frozen = saved(tmp_path, 3).arrays
+    assert (frozen["model"][0].tolist(), len(frozen["optimizer"])) == ([1, 1, 1], 5)
+    assert_same(fit(tmp_path, **settings), whole)
+    assert 1 not in whole.weights[0]
+    assert [point.learning_rate for point in whole.position.history][:4:3] == [0.05, 0.002]
 
 
 def test_a_diverging_run_stops_with_its_cause(fit, tmp_path):
@@ -82,17 +195,37 @@ def test_a_diverging_run_stops_with_its_cause(fit, tmp_path):
         fit(tmp_path, learning_rate=1e30)
 
 
-def test_the_schedule():
-    rate = schedule(recipe_of(steps=40, learning_rate=1.0))
-    expected = {0: 0.2, 2: 0.6, 4: 1.0, 13: (1 + math.cos(math.pi / 4)) / 2, 22: 0.5, 40: 0.0}
-    assert {step: float(rate(step)) for step in expected} == pytest.approx(expected, abs=1e-6)
-    assert float(schedule(recipe_of(steps=1))(0)) == pytest.approx(0.05)
+@pytest.mark.parametrize("fault", ["stalled: no batch came", "failed: .*worn out"])
+def test_an_input_that_fails_ends_the_run_and_loses_no_step(fit, tmp_path, fault):
+    over = threading.Event()
+
+    def faulty(part, step):
+        yield next(drawn(part, step))
+        if "stalled" in fault:
+            over.wait()
+        raise OSError("worn out")
+
+    with pytest.raises(TpulineError, match=f"The input {fault}"):
+        fit(tmp_path, changes={"batches": faulty}, input_timeout=0.5)
+    over.set()
+    assert saved(tmp_path, 1).position.step == 1
 
 
-def test_weight_decay_spares_biases_and_norms():
-    model = network()
-    before = [v.numpy() for v in model.trainable_variables]
-    optimizer = build_optimizer(recipe_of(steps=1, learning_rate=0.5, weight_decay=0.2), model)
-    optimizer.apply([np.zeros_like(value) for value in before], model.trainable_variables)
-    for variable, value in zip(model.trainable_variables, before, strict=True):
-        np.testing.assert_allclose(variable, value * (0.9 if value.ndim > 1 else 1), rtol=1e-6)
+def test_the_wait_for_a_slow_input_is_reported(fit, tmp_path):
+    stepped = threading.Semaphore()
+
+    def late(part, step):
+        """Each batch is begun only after the step before."""
+        for batch in drawn(part, step):
+            stepped.acquire(timeout=0.001 if done else None)
+            time.sleep(0 if done else 0.3)
+            yield batch
+
+    done = []
+
+    def on_step(step):
+        done.extend([step] * (step == 3))
+        stepped.release()
+
+    result = fit(tmp_path, on_step, {"batches": late}, steps=3, steps_per_call=1)
+    assert 0.3 < result.input_wait <= 1

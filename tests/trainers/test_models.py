@@ -3,6 +3,7 @@ import math
 import keras
 import numpy as np
 import pytest
+from projects import recipe_of
 
 from tpuline.specs.architectures import ARCHITECTURES
 from tpuline.trainers.tasks.classification.model import build_classifier, cross_entropy
@@ -26,9 +27,15 @@ PARAMETERS = {
 }
 
 
+def build(name, classes, image_size, **model):
+    return build_classifier(
+        recipe_of(model={"name": name, "image_size": image_size, **model}), classes
+    )
+
+
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_every_model_has_its_published_size_and_only_stock_layers(name):
-    model = build_classifier(name, 1000, 32)
+    model = build(name, 1000, 32)
     assert sum(math.prod(v.shape) for v in model.trainable_variables) == PARAMETERS[name]
     assert model.output_shape == (None, 1000)
     assert all(type(layer).__module__.startswith("keras.") for layer in model.layers)
@@ -36,7 +43,7 @@ def test_every_model_has_its_published_size_and_only_stock_layers(name):
 
 def test_efficientnet_computes_what_keras_applications_does():
     keras.utils.set_random_seed(1)
-    ours = build_classifier("efficientnet-b0", 7, 64)
+    ours = build("efficientnet-b0", 7, 64)
     theirs = keras.applications.EfficientNetB0(
         weights=None, input_shape=(64, 64, 3), classes=7, classifier_activation=None
     )
@@ -56,7 +63,7 @@ def test_efficientnet_computes_what_keras_applications_does():
 
 
 def test_a_frozen_backbone_trains_the_head_alone():
-    model = build_classifier("resnet18", 3, 32, frozen_backbone=True)
+    model = build("resnet18", 3, 32, weights="any", freeze="backbone")
     assert [v.path for v in model.trainable_variables] == ["logits/kernel", "logits/bias"]
 
 
@@ -65,3 +72,31 @@ def test_the_smoothed_loss():
     total, weight = cross_entropy(logits, np.array([0, 0]), smoothing=0.3)
     assert float(weight) == 2
     assert float(total) == pytest.approx(2 * (0.8 * math.log(2) + 0.2 * math.log(4)), rel=1e-5)
+
+
+def test_extra_head_layers_stay_free_when_the_backbone_is_frozen():
+    head = [{"dense": 16, "batch_norm": True, "dropout": 0.5}, {"dense": 4, "activation": "gelu"}]
+    model = build("resnet18", 3, 32, weights="any", freeze="backbone", head=head)
+    kinds = [type(layer).__name__ for layer in model.layers[-7:]]
+    assert " ".join(kinds) == "Dense BatchNormalization Activation Dropout Dense Activation Dense"
+    sizes = [tuple(v.shape) for v in model.trainable_variables]
+    assert sizes == [(512, 16), (16,), (16,), (16,), (16, 4), (4,), (4, 3), (3,)]
+
+
+def test_an_efficientnet_takes_its_recipes_settings():
+    changes = {"width": 0.5, "depth": 0.5, "dropout": 0.3, "drop_connect": 0.4, "norm_epsilon": 0.1}
+    model = build("efficientnet-b0", 400, 32, head_init="uniform", norm_momentum=0.5, **changes)
+    rates = [layer.rate for layer in model.layers if isinstance(layer, keras.layers.Dropout)]
+    # Halved and rounded up, the stages have 1, 1, 1, 2, 2, 2 and 1 blocks. Second ones can skip.
+    assert rates == pytest.approx([0.4 * 4 / 10, 0.4 * 6 / 10, 0.4 * 8 / 10, 0.3])
+    norms = [x for x in model.layers if isinstance(x, keras.layers.BatchNormalization)]
+    assert {(norm.momentum, norm.epsilon) for norm in norms} == {(0.5, 0.1)}
+    kernel = model.get_layer("logits").kernel.numpy()
+    assert kernel.shape == (640, 400)
+    assert np.abs(kernel).max() == pytest.approx(1 / math.sqrt(400), rel=1e-3)
+
+
+def test_mixed_labels_weigh_their_losses():
+    logits = keras.ops.log(np.array([[0.5, 0.25, 0.25]], "float32"))
+    total, _ = cross_entropy(logits, np.array([[0.7, 0.3, 0]], "float32"), smoothing=0)
+    assert float(total) == pytest.approx(0.7 * math.log(2) + 0.3 * math.log(4), rel=1e-5)

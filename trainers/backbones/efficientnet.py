@@ -30,7 +30,7 @@ _STAGES = (
 )
 
 
-def features(pixels: Any, architecture: EfficientNet) -> Any:
+def features(pixels: Any, architecture: EfficientNet, drop_connect: float | None = None) -> Any:
     def scaled(channels: int) -> int:
         exact = channels * architecture.width
         rounded = max(8, int(exact + 4) // 8 * 8)
@@ -41,9 +41,10 @@ def features(pixels: Any, architecture: EfficientNet) -> Any:
         for stage in _STAGES
         for index in range(math.ceil(stage.repeats * architecture.depth))
     ]
+    drop = _DROP_CONNECT if drop_connect is None else drop_connect
     x = _swish(_norm(_conv(scaled(32), 3, strides=2, name="stem")(pixels)))
     for index, block in enumerate(blocks):
-        x = _block(x, block, _DROP_CONNECT * index / len(blocks), f"block{index}")
+        x = _block(x, block, drop * index / len(blocks), f"block{index}")
     return _swish(_norm(_conv(scaled(1280), 1, name="top")(x)))
 
 

@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from tpuline.cloud import hub, storage
 from tpuline.specs.architectures import ARCHITECTURES, ResNet
 from tpuline.specs.errors import InvalidInputError
-from tpuline.specs.run import HUB_NAME, ModelSpec
+from tpuline.specs.model import HUB_NAME, ModelSpec
 
 _WEIGHTS_FILE = "model.safetensors"
 _CONFIG_FILE = "config.json"
@@ -45,7 +45,7 @@ class Pretrained:
 
 def find_pretrained(model: ModelSpec) -> Pretrained | None:
     """Fetch `model.weights` if need be, and check that they are weights of `model.name`."""
-    architecture = ARCHITECTURES[model.name]
+    architecture = ARCHITECTURES.get(model.name)
     if model.weights is None or not isinstance(architecture, ResNet):
         return None
     if name := HUB_NAME.fullmatch(model.weights):

@@ -1,5 +1,6 @@
-"""From records to batches of pixels. Scoring and serving share `centre_view`."""
+"""From records to batches of pixels."""
 
+import math
 from pathlib import Path
 
 import tensorflow as tf
@@ -7,7 +8,9 @@ import tensorflow as tf
 from tpuline.specs.manifests import Records, Split
 from tpuline.specs.recipe import Recipe
 from tpuline.trainers import reading
-from tpuline.trainers.decoding import ACCURATE_DCT, decode_upright
+from tpuline.trainers.augment import policies
+from tpuline.trainers.tasks.classification.views import centre_view, random_view
+from tpuline.trainers.workload import ALL, Batch, Part
 
 _FEATURES = {
     "image/encoded": tf.io.FixedLenFeature((), tf.string),
@@ -15,101 +18,96 @@ _FEATURES = {
 }
 
 
-def encoded_examples(folder: Path, records: Records, split: Split) -> tf.data.Dataset:
+def encoded_examples(
+    folder: Path, records: Records, split: Split, part: Part = ALL
+) -> tf.data.Dataset:
     """Each example once, as (JPEG bytes, class index)."""
-    return reading.in_order(folder, records, split).map(lambda example: _parse(example, records))
+    examples = reading.in_order(folder, records, split, part)
+    return examples.map(lambda example: _parse(example, records))
 
 
-def training_batches(folder: Path, records: Records, recipe: Recipe, step: int) -> tf.data.Dataset:
-    """Endless (pixels, class indices), as they come after `step` steps."""
+def training_batches(
+    folder: Path, records: Records, recipe: Recipe, part: Part, step: int
+) -> tf.data.Dataset:
+    """Endless (pixels, labels), as they come after `step` steps.
 
-    def augment(position: tf.Tensor, example: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    Pixels are bytes, which are a quarter as much to batch and to send to a device as floats.
+    """
+
+    def seeds(number: tf.Tensor, count: int) -> tf.Tensor:
+        own = number * part.hosts + part.host
+        return tf.random.split(tf.stack([tf.constant(recipe.seed, tf.int64), own]), count)
+
+    def prepare(position: tf.Tensor, example: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         encoded, label = _parse(example, records)
-        seeds = tf.random.split(tf.stack([tf.constant(recipe.seed, tf.int64), position]))
-        if recipe.min_crop_area < 1:
-            pixels = _random_view(encoded, recipe, seeds[0])
-        else:
-            pixels = centre_view(encoded, recipe)
+        crop, flip, policy = tf.unstack(seeds(position, 3))
+        cropped = recipe.min_crop_area < 1
+        view = random_view(encoded, recipe, crop) if cropped else centre_view(encoded, recipe)
+        image = tf.cast(view + 0.5, tf.uint8)
         if recipe.flip:
-            pixels = tf.image.stateless_random_flip_left_right(pixels, seeds[1])
-        return pixels, label
+            image = tf.image.stateless_random_flip_left_right(image, flip)
+        if recipe.randaugment:
+            image = policies.randaugment(image, policy, *recipe.randaugment)
+        elif recipe.augment == "autoaugment":
+            image = policies.autoaugment(image, policy)
+        return image, label
 
-    return (
-        reading.for_training(folder, records, recipe.seed, step * recipe.batch_size)
-        .map(augment, num_parallel_calls=reading.PARALLEL_CALLS)
-        .batch(recipe.batch_size, drop_remainder=True)
-        .prefetch(2)
+    size = recipe.batch_size // part.hosts
+    batches = (
+        reading.for_training(folder, records, recipe.seed, step * size, part)
+        .map(prepare, num_parallel_calls=reading.PARALLEL_CALLS)
+        .batch(size, drop_remainder=True)
     )
+    if alpha := recipe.mixup:
+        classes = len(records.classes)
+        batches = batches.enumerate(step).map(
+            lambda number, batch: mixup(batch, classes, alpha, seeds(-1 - number, 2)),
+            num_parallel_calls=2,
+        )
+    return batches.prefetch(2)
+
+
+def mixup(
+    batch: Batch, classes: int, alpha: float, seeds: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Blends each example with its opposite in the batch (Zhang et al. 2018)."""
+    images, labels = batch
+    shape = (labels.shape[0], 1)
+    ours, theirs = (tf.random.stateless_gamma(shape, seeds[n], alpha) for n in (0, 1))
+    share = tf.math.divide_no_nan(ours, ours + theirs)  # Two gammas make a beta.
+    share = tf.maximum(share, 1 - share)
+
+    def blend(values: tf.Tensor, weight: tf.Tensor) -> tf.Tensor:
+        return weight * values + (1 - weight) * values[::-1]
+
+    pixels = blend(tf.cast(images, tf.float32), share[..., None, None])
+    return tf.cast(pixels + 0.5, tf.uint8), blend(tf.one_hot(labels, classes), share)
 
 
 def scoring_batches(
-    folder: Path, records: Records, split: Split, recipe: Recipe, batch_size: int
+    folder: Path, records: Records, split: Split, recipe: Recipe, batch_size: int, part: Part = ALL
 ) -> tf.data.Dataset:
-    """(pixels, class indices, mask) in batches of one shape. The mask is false on padding."""
+    """(pixels, class indices, mask) in batches of one shape. The mask is false on padding.
 
-    def pad(pixels: tf.Tensor, labels: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        missing = batch_size - tf.shape(labels)[0]
-        pixels = tf.pad(pixels, [[0, missing], [0, 0], [0, 0], [0, 0]])
-        return (
-            tf.ensure_shape(pixels, (batch_size, recipe.image_size, recipe.image_size, 3)),
-            tf.pad(labels, [[0, missing]]),
-            tf.range(batch_size) < batch_size - missing,
-        )
-
+    A host with few examples gets batches of padding alone, until the others are done.
+    """
+    size, view = batch_size // part.hosts, (recipe.image_size, recipe.image_size, 3)
+    most = max(reading.count(records, split, Part(host, part.hosts)) for host in range(part.hosts))
+    padding = math.ceil(most / size) * size - reading.count(records, split, part)
+    blank = tf.data.Dataset.from_tensors((tf.zeros(view), 0, False))
     return (
-        encoded_examples(folder, records, split)
+        encoded_examples(folder, records, split, part)
         .map(
-            lambda encoded, label: (centre_view(encoded, recipe), label),
+            lambda encoded, label: (centre_view(encoded, recipe), label, True),
             num_parallel_calls=reading.PARALLEL_CALLS,
         )
-        .batch(batch_size)
-        .map(pad)
+        .concatenate(blank.repeat(padding))
+        .batch(size, drop_remainder=True)
         .prefetch(2)
     )
-
-
-def centre_view(encoded: tf.Tensor, recipe: Recipe) -> tf.Tensor:
-    """The central square of an encoded image, as the network sees it."""
-    image = decode_upright(encoded)
-    top, left, side, _ = tf.unstack(_centre_window(tf.shape(image), recipe.centre_crop))
-    return _resize(image[top : top + side, left : left + side], recipe.image_size)
 
 
 def _parse(example: tf.Tensor, records: Records) -> tuple[tf.Tensor, tf.Tensor]:
     features = tf.io.parse_single_example(example, _FEATURES)
     label = tf.cast(features["image/class/label"], tf.int32) - records.first_label
     return features["image/encoded"], label
-
-
-def _centre_window(shape: tf.Tensor, share: float) -> tf.Tensor:
-    height, width = shape[0], shape[1]
-    short = tf.cast(tf.minimum(height, width), tf.float32)
-    side = tf.maximum(1, tf.cast(tf.round(share * short), tf.int32))
-    return tf.stack([(height - side) // 2, (width - side) // 2, side, side])
-
-
-def _random_view(encoded: tf.Tensor, recipe: Recipe, seed: tf.Tensor) -> tf.Tensor:
-    shape = tf.io.extract_jpeg_shape(encoded)
-    corner, extent, _ = tf.image.stateless_sample_distorted_bounding_box(
-        shape,
-        bounding_boxes=[[[0.0, 0.0, 1.0, 1.0]]],
-        seed=seed,
-        min_object_covered=0.0,
-        aspect_ratio_range=(3 / 4, 4 / 3),
-        area_range=(recipe.min_crop_area, 1.0),
-        max_attempts=10,
-    )
-    # When no attempt fits, as on a panorama, the answer is the whole image, which would squash.
-    window = tf.where(
-        tf.reduce_all(extent[:2] == shape[:2]),
-        _centre_window(shape, recipe.centre_crop),
-        tf.concat([corner[:2], extent[:2]], axis=0),
-    )
-    image = tf.io.decode_and_crop_jpeg(encoded, window, channels=3, dct_method=ACCURATE_DCT)
-    return _resize(image, recipe.image_size)
-
-
-def _resize(image: tf.Tensor, size: int) -> tf.Tensor:
-    # Without antialiasing, a camera's photo shrinks to noise that pretrained weights never saw.
-    pixels = tf.image.resize(image, (size, size), method="bicubic", antialias=True)
-    return tf.ensure_shape(tf.clip_by_value(pixels, 0.0, 255.0), (size, size, 3))

@@ -1,57 +1,143 @@
-"""A backbone with a linear head, and its loss."""
+"""A backbone with a head, or the user's own network; and its loss."""
 
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import layers, ops
 
-from tpuline.specs.architectures import ARCHITECTURES, ResNet
-from tpuline.trainers.backbones import efficientnet, resnet
+from tpuline.specs.architectures import MODELS, Application, EfficientNet, ResNet
+from tpuline.specs.errors import InvalidInputError, explain
+from tpuline.specs.model import HeadLayer
+from tpuline.specs.recipe import Recipe
+from tpuline.trainers.backbones import applications, efficientnet, resnet
+from tpuline.trainers.backbones.origins import KerasWeights, Origin, OwnFunction
 from tpuline.trainers.backbones.timm import Normalisation, Pretrained
+from tpuline.trainers.learner import learning_norms
 
 HEAD = "logits"
+METRICS = ("top1", "loss")
+_EXTRA = "head_"
 
 
-def build_classifier(
-    name: str,
-    classes: int,
-    image_size: int,
-    pretrained: Pretrained | None = None,
-    *,
-    frozen_backbone: bool = False,
-) -> keras.Model:
+def build_classifier(recipe: Recipe, classes: int, origin: Origin | None = None) -> keras.Model:
     """A model from RGB values between 0 and 255 to logits. It normalises its own input."""
-    architecture = ARCHITECTURES[name]
-    normalisation = pretrained.normalisation if pretrained else Normalisation()
-    pixels = keras.Input((image_size, image_size, 3), name="pixels")
+    if isinstance(origin, OwnFunction):
+        return _own_network(origin, classes, recipe.image_size)
+    architecture = MODELS[recipe.architecture]
+    pixels = keras.Input((recipe.image_size, recipe.image_size, 3), name="pixels")
+    x = layers.GlobalAveragePooling2D(name="pool")(_features(pixels, recipe, origin))
+    dropout = recipe.dropout
+    if dropout is None and isinstance(architecture, EfficientNet):
+        dropout = architecture.dropout
+    if dropout:
+        x = layers.Dropout(dropout)(x)
+    if recipe.head_init == "uniform":
+        first_weights = keras.initializers.VarianceScaling(1 / 3, "fan_out", "uniform")
+    else:
+        first_weights = keras.initializers.RandomNormal(stddev=0.01)
+    last = layers.Dense(classes, kernel_initializer=first_weights, name=HEAD, dtype="float32")
+    logits = last(_extra_layers(x, recipe.head or ()))
+    model = keras.Model(
+        pixels, logits, name=recipe.architecture.replace("-", "_").replace(".", "_")
+    )
+
+    for norm in learning_norms(model):
+        norm.momentum = norm.momentum if recipe.norm_momentum is None else recipe.norm_momentum
+        norm.epsilon = recipe.norm_epsilon or norm.epsilon
+    if isinstance(origin, Pretrained):
+        by_name = {layer.name: layer for layer in model.layers}
+        for timm_name, arrays in origin.layers():
+            by_name[resnet.layer_name(timm_name)].set_weights(arrays)
+    freeze_backbone(model, recipe.frozen_backbone)
+    return model
+
+
+def freeze_backbone(model: keras.Model, frozen: bool) -> None:
+    """A frozen batch norm also keeps its statistics."""
+    for layer in model.layers:
+        if layer.name != HEAD and not layer.name.startswith(_EXTRA):
+            layer.trainable = not frozen
+
+
+def _features(pixels: Any, recipe: Recipe, origin: Origin | None) -> Any:
+    architecture = MODELS[recipe.architecture]
+    if isinstance(architecture, Application):
+        weights = origin.weights if isinstance(origin, KerasWeights) else None
+        return applications.features(pixels, architecture, weights)
+    normalisation = origin.normalisation if isinstance(origin, Pretrained) else Normalisation()
     x = layers.Rescaling(
         scale=[1 / (255 * std) for std in normalisation.std],
         offset=[-m / std for m, std in zip(normalisation.mean, normalisation.std, strict=True)],
         name="normalise",
+        dtype="float32",  # Rounded to bfloat16, the constants would not be those of the export.
     )(pixels)
     if isinstance(architecture, ResNet):
-        x = layers.GlobalAveragePooling2D(name="pool")(resnet.features(x, architecture))
-    else:
-        x = layers.GlobalAveragePooling2D(name="pool")(efficientnet.features(x, architecture))
-        x = layers.Dropout(architecture.dropout)(x)
-    head = layers.Dense(
-        classes, kernel_initializer=keras.initializers.RandomNormal(stddev=0.01), name=HEAD
+        return resnet.features(x, architecture)
+    scaled = recipe.model_dump(include={"width", "depth"}, exclude_none=True)
+    return efficientnet.features(
+        x, dataclasses.replace(architecture, **scaled), recipe.drop_connect
     )
-    model = keras.Model(pixels, head(x), name=name.replace("-", "_"))
 
-    if pretrained:
-        by_name = {layer.name: layer for layer in model.layers}
-        for timm_name, arrays in pretrained.layers():
-            by_name[resnet.layer_name(timm_name)].set_weights(arrays)
-    if frozen_backbone:
-        for layer in model.layers:
-            layer.trainable = layer is head  # A frozen batch norm also keeps its statistics.
+
+def _extra_layers(x: Any, head: Sequence[HeadLayer]) -> Any:
+    for number, layer in enumerate(head):
+        name = f"{_EXTRA}{number}"
+        if layer.dense:
+            x = layers.Dense(layer.dense, name=f"{name}_dense")(x)
+        if layer.batch_norm:
+            x = layers.BatchNormalization(momentum=0.9, name=f"{name}_norm")(x)
+        if layer.activation or layer.dense:
+            x = layers.Activation(layer.activation or "relu", name=f"{name}_activation")(x)
+        if layer.dropout:
+            x = layers.Dropout(layer.dropout, name=f"{name}_dropout")(x)
+    return x
+
+
+def _own_network(function: OwnFunction, classes: int, size: int) -> keras.Model:
+    def refusal(cause: str) -> InvalidInputError:
+        return InvalidInputError(
+            f"model.function: {function.path}({classes}, {size}) {cause}. It must return a Keras "
+            f"model from {size}x{size} RGB values between 0 and 255 to {classes} logits."
+        )
+
+    build = function.load()
+    pixels = np.random.default_rng(0).uniform(0, 255, (2, size, size, 3)).astype("float32")
+    try:
+        model = build(classes, size)
+        outputs = model(pixels) if isinstance(model, keras.Model) else None
+    except Exception as error:  # The user's code may raise anything.
+        raise refusal(f"failed: {explain(error).partition(chr(10))[0]}") from error
+    if outputs is None:
+        raise refusal(f"returned {type(model).__name__}")
+    if (shape := tuple(getattr(outputs, "shape", ()))) != (2, classes):
+        raise refusal(f"gave {shape or type(outputs).__name__} for a batch of 2")
+    values = ops.convert_to_numpy(ops.cast(outputs, "float32"))
+    if values.min() >= 0 and np.allclose(values.sum(axis=1), 1, atol=1e-2):
+        raise refusal("ends in a softmax, which the loss would apply again")
+    if not model.trainable_variables:
+        raise refusal("has nothing to train")
     return model
 
 
 def cross_entropy(logits: Any, labels: Any, smoothing: float) -> tuple[Any, Any]:
-    """The batch's summed loss, and the number of examples in it."""
+    """The batch's summed loss, and the number of examples in it.
+
+    `labels` are class indices or, after mixup, each class's share.
+    """
+    shares = labels if len(labels.shape) == 2 else ops.one_hot(labels, logits.shape[-1])
     losses = keras.losses.categorical_crossentropy(
-        ops.one_hot(labels, logits.shape[-1]), logits, from_logits=True, label_smoothing=smoothing
+        shares, logits, from_logits=True, label_smoothing=smoothing
     )
     return ops.sum(losses), ops.sum(ops.ones_like(losses))
+
+
+def measure(logits: Any, targets: tuple[Any, Any]) -> tuple[Any, Any]:
+    """The sums of `METRICS` over the examples that are not padding, and their number."""
+    labels, real = targets
+    right = ops.cast(ops.equal(ops.cast(ops.argmax(logits, axis=-1), "int32"), labels), "float32")
+    losses = -ops.sum(ops.one_hot(labels, logits.shape[-1]) * ops.log_softmax(logits), axis=-1)
+    sums = [ops.sum(ops.where(real, values, 0.0)) for values in (right, losses)]
+    return ops.stack(sums), ops.sum(ops.cast(real, "float32"))

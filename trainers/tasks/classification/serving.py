@@ -14,8 +14,8 @@ from tpuline.cloud.workspace import SERVING_FILE
 from tpuline.specs.errors import TpulineError
 from tpuline.specs.manifests import Serving
 from tpuline.specs.recipe import Recipe
-from tpuline.trainers.tasks.classification.inputs import centre_view
 from tpuline.trainers.tasks.classification.scores import TOP_K
+from tpuline.trainers.tasks.classification.views import centre_view
 
 _SIGNATURE = "serving_default"
 # Vertex decodes base64 for an input whose name ends in "_bytes".

@@ -1,22 +1,24 @@
 """What the train, evaluate, export and gate steps do for classification."""
 
 import functools
+from collections.abc import Iterable
 from pathlib import Path
 
 import keras
 import numpy as np
+import tensorflow as tf
 
 from tpuline.specs.errors import TpulineError
 from tpuline.specs.manifests import Records, Scores, Split, TrainedModel
 from tpuline.specs.progress import Progress, Tick
 from tpuline.specs.recipe import Recipe
-from tpuline.trainers import engine, loop
-from tpuline.trainers.backbones.timm import Pretrained
-from tpuline.trainers.checkpoints import Checkpoints
+from tpuline.trainers.backbones.origins import Origin
+from tpuline.trainers.engines.on_tensorflow import forward_step
 from tpuline.trainers.tasks.classification import inputs
-from tpuline.trainers.tasks.classification.model import build_classifier, cross_entropy
+from tpuline.trainers.tasks.classification import model as network
 from tpuline.trainers.tasks.classification.scores import Tally
 from tpuline.trainers.tasks.classification.serving import ServedModel
+from tpuline.trainers.workload import Batch, Part, Workload
 
 # How many answers evaluation keeps for the export to be checked against.
 _SAMPLE = 128
@@ -25,25 +27,33 @@ _SERVING_BATCH = 16
 _RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE = 1e-2, 1e-5
 
 
-def train(
-    folder: Path,
-    records: Records,
-    recipe: Recipe,
-    pretrained: Pretrained | None,
-    checkpoints: Checkpoints,
-    progress: Progress,
-) -> tuple[keras.Model, loop.Fit]:
-    keras.utils.set_random_seed(recipe.seed)
-    model = build_classifier(
-        recipe.architecture,
-        len(records.classes),
-        recipe.image_size,
-        pretrained,
-        frozen_backbone=recipe.frozen_backbone,
+def workload(folder: Path, records: Records, recipe: Recipe, origin: Origin | None) -> Workload:
+    def build() -> keras.Model:
+        keras.utils.set_random_seed(recipe.seed)
+        return network.build_classifier(recipe, len(records.classes), origin)
+
+    def validation(part: Part, size: int) -> Iterable[Batch]:
+        batches = inputs.scoring_batches(folder, records, "validation", recipe, size, part)
+        return ((pixels, (labels, mask)) for pixels, labels, mask in batches)
+
+    return Workload(
+        build=build,
+        freeze=network.freeze_backbone,
+        loss=functools.partial(network.cross_entropy, smoothing=recipe.label_smoothing),
+        measure=network.measure,
+        metrics=network.METRICS,
+        batches=functools.partial(inputs.training_batches, folder, records, recipe),
+        validation=validation,
     )
-    loss = functools.partial(cross_entropy, smoothing=recipe.label_smoothing)
-    batches = functools.partial(inputs.training_batches, folder, records, recipe)
-    return model, loop.fit(model, loss, batches, recipe, checkpoints, progress)
+
+
+def batch_shapes(recipe: Recipe, classes: int, scored: int) -> tuple[Batch, Batch]:
+    """Of a training batch, and of a validation batch of `scored` examples."""
+    view, size = (recipe.image_size, recipe.image_size, 3), recipe.batch_size
+    spec = tf.TensorSpec
+    labels = spec((size, classes), tf.float32) if recipe.mixup else spec((size,), tf.int32)
+    targets = spec((scored,), tf.int32), spec((scored,), tf.bool)
+    return (spec((size, *view), tf.uint8), labels), (spec((scored, *view), tf.float32), targets)
 
 
 def score(
@@ -57,7 +67,7 @@ def score(
 ) -> tuple[Scores, np.ndarray]:
     """The split's scores, and the probabilities of its first examples."""
     tally = Tally(records.classes, trained.classes)
-    forward = engine.forward_step(model)
+    forward = forward_step(model)
     sample: list[np.ndarray] = []
     done = 0
     for pixels, labels, mask in inputs.scoring_batches(

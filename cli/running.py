@@ -1,0 +1,154 @@
+"""The commands that run the pipeline."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+from tpuline.cli.arguments import Detach, Json, Overrides, Smoke, Spec
+from tpuline.cli.terminal import Terminal, session
+
+if TYPE_CHECKING:
+    from tpuline.specs import RunSpec
+    from tpuline.specs.results import RunResult
+
+
+def demo(
+    overrides: Overrides = None,
+    folder: Annotated[
+        Path, typer.Option("--dir", help="Where the data, the spec and the output go.")
+    ] = Path("tpuline-demo"),
+    as_json: Json = False,
+) -> None:
+    """Run the whole pipeline on built-in handwritten digits."""
+    with session(as_json) as terminal:
+        from tpuline.pipelines.starter import prepare_demo
+        from tpuline.specs import load_spec
+
+        spec = prepare_demo(folder)
+        terminal.say(f"The demo's spec is {spec}.")
+        example = folder / "digits" / "7" / "0007.png"
+        raise typer.Exit(_run(terminal, load_spec(spec, overrides or ()), example=example))
+
+
+def run(
+    spec: Spec,
+    overrides: Overrides = None,
+    smoke: Smoke = False,
+    detach: Detach = False,
+    as_json: Json = False,
+) -> None:
+    """Validate, convert, train, evaluate, export, gate and register."""
+    with session(as_json) as terminal:
+        from tpuline.specs import load_spec
+
+        loaded = load_spec(spec, overrides or ())
+        moved = [word for word in overrides or () if word.startswith(("output=", "name="))]
+        _start(terminal, loaded, [str(spec), *moved], smoke, detach)
+
+
+def train(
+    context: typer.Context,
+    smoke: Smoke = False,
+    detach: Detach = False,
+    show: Annotated[bool, typer.Option("--print-spec", help="Print the spec, and stop.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Train with the flags of tensorflow/tpu's resnet_main.py or EfficientNet main.py.
+
+    \b
+    --data_dir=DIR       records or images, local or gs://; or --fake_data
+    --model_dir=DIR      local or gs://; the same one again continues
+    --tpu=NAME           or local, or grpc://HOST:PORT; or --use_tpu=false
+    --resnet_depth=50    or --model_name=efficientnet-b0
+    --train_steps=N      in all; --train_batch_size=N
+    --export_dir=DIR     gets a copy of the SavedModel
+
+    The scripts' other flags work too, and so do overrides such as train.seed=1.
+    """
+    with session(as_json) as terminal:
+        from tpuline.cli import views
+        from tpuline.cli.chatter import diverted
+        from tpuline.specs.flags.translation import translate
+
+        command = translate(context.args, os.environ)
+        for note in command.notes:
+            terminal.err.print(views.note(note))
+        if show:
+            typer.echo(command.spec.model_dump_json(indent=2, exclude_none=True))
+            return
+        from tpuline.pipelines import model_dir
+
+        for note in model_dir.prepare(command, needs_tpu=not smoke):
+            terminal.err.print(views.note(note))
+        if command.mode == "eval":
+            with diverted(terminal):
+                views.scores(terminal, *model_dir.score_newest(command, terminal.progress))
+            return
+        saved = views.short(Path(command.spec.output, model_dir.SPEC_FILE))
+        _start(
+            terminal, command.spec, [saved], smoke, detach, lambda r: model_dir.publish(command, r)
+        )
+
+
+def _start(
+    terminal: Terminal,
+    spec: "RunSpec",
+    named: list[str],
+    smoke: bool,
+    detach: bool,
+    publish: "Callable[[RunResult], list[str]] | None" = None,
+) -> NoReturn:
+    """`named` are the arguments by which other commands find the spec's output."""
+    from tpuline.cli import views
+    from tpuline.specs import InvalidInputError
+
+    if not detach:
+        raise typer.Exit(_run(terminal, spec, smoke=smoke, publish=publish))
+    if smoke:
+        raise InvalidInputError("--detach: a rehearsal stays in the terminal. Keep one of the two.")
+    from tpuline.cloud.workspace import Workspace
+    from tpuline.pipelines import background
+
+    log = Workspace(Path(spec.output)).detached_log
+    run_id = background.detach(
+        lambda started: _run(Terminal(False), spec, on_start=started, publish=publish), log
+    )
+    views.detached(terminal, run_id, named, log)
+    raise typer.Exit
+
+
+def _run(
+    terminal: Terminal,
+    spec: "RunSpec",
+    *,
+    smoke: bool = False,
+    example: Path | None = None,
+    on_start: Callable[[str], None] | None = None,
+    publish: "Callable[[RunResult], list[str]] | None" = None,
+) -> int:
+    from tpuline.cli import views
+    from tpuline.specs.results import EXIT_CODES
+
+    if spec.assists and not smoke:
+        from tpuline.pipelines.assisting import assist_chief
+
+        if on_start:
+            on_start("")
+        assist_chief(spec, lambda event: views.event(terminal, event))
+        views.assisted(terminal)
+        return EXIT_CODES["assisted"]
+    from tpuline.pipelines.local import run_local
+
+    unused = [key for key in ("cloud", "schedule", "notify") if getattr(spec, key)]
+    if unused and not smoke:
+        terminal.say(f"Running on this machine. Checked but not used: {', '.join(unused)}.", "dim")
+    result = run_local(
+        spec, lambda event: views.event(terminal, event), smoke=smoke, on_start=on_start
+    )
+    views.result(terminal, result, example)
+    extra = {"copies": views.copies(terminal, publish(result))} if publish else {}
+    terminal.emit({**result.model_dump(mode="json"), **extra})
+    return EXIT_CODES[result.outcome]

@@ -1,0 +1,78 @@
+"""What `tpuline train` does around a run: fake data, a model directory and an export directory."""
+
+import time
+from pathlib import Path
+
+from tpuline.cloud import folders, storage
+from tpuline.cloud.registry import Registry
+from tpuline.cloud.workspace import SAVED_MODEL, Workspace
+from tpuline.components.checks import validate
+from tpuline.records.conversion import convert
+from tpuline.records.fake import write_fake_records
+from tpuline.specs.addresses import in_bucket
+from tpuline.specs.errors import InvalidInputError
+from tpuline.specs.flags.translation import OWN_FOLDER, Command
+from tpuline.specs.manifests import Scores
+from tpuline.specs.progress import Progress
+from tpuline.specs.results import RunResult
+from tpuline.trainers.engines.finding import has_tpu
+
+SPEC_FILE = "spec.json"
+
+
+def prepare(command: Command, needs_tpu: bool) -> list[str]:
+    """Saves the spec, for `runs`, `logs` and `cancel`. Returns what the user should know."""
+    spec, notes = command.spec, []
+    if needs_tpu and spec.train.tpu == "local" and command.mode != "eval" and not has_tpu():
+        raise InvalidInputError(
+            "--tpu: this machine has no TPU. Name one with --tpu or TPU_NAME, or pass "
+            "--use_tpu=false to train without."
+        )
+    if "checkpoint" in folders.contents(command.model_dir)[1]:
+        notes.append(
+            f"The TensorFlow 1 checkpoints in {command.model_dir} are not read or changed."
+        )
+    with Workspace(Path(spec.output)).exclusive():
+        if command.fake:
+            write_fake_records(Path(spec.data.source), spec.data.classes or 0)
+        storage.write_text(Path(spec.output, SPEC_FILE), spec.model_dump_json(indent=2) + "\n")
+    return notes
+
+
+def publish(command: Command, result: RunResult) -> list[str]:
+    """Copy the export, and nothing else, to where the flags ask for it. Returns those places."""
+    if not result.export or result.outcome not in ("promoted", "unchanged"):
+        return []
+    places = []
+    if in_bucket(command.model_dir) and not command.fake:
+        places.append(f"{command.model_dir}/{OWN_FOLDER}/exports/{result.run_id}")
+        folders.copy(Path(result.export).parent, places[-1], last=storage.MANIFEST)
+    return [*places, *_copy_saved_model(command, Path(result.export))]
+
+
+def score_newest(command: Command, progress: Progress) -> tuple[Scores, list[str]]:
+    """For `--mode=eval`. Returns the scores, and where the export was copied."""
+    spec = command.spec
+    registry = Registry(spec.output)
+    champion = registry.champion()
+    if champion is None:
+        raise InvalidInputError(
+            f"--mode=eval: this machine has no finished model of {command.model_dir}. Run with "
+            "--mode=train_and_eval, which continues from any checkpoint there."
+        )
+    from tpuline.components.gate import rescore
+
+    with Workspace(Path(spec.output)).exclusive():
+        records = convert(validate(spec, progress, remember=True), spec.data, spec.output, progress)
+    version = registry.folder(champion.number)
+    _, scores = rescore(version, records.folder, records.manifest, progress)
+    return scores, _copy_saved_model(command, version / SAVED_MODEL)
+
+
+def _copy_saved_model(command: Command, saved_model: Path) -> list[str]:
+    """Into a folder named by the time, as TensorFlow Serving expects."""
+    if command.export_dir is None:
+        return []
+    place = f"{command.export_dir}/{int(time.time())}"
+    folders.copy(saved_model, place, last="saved_model.pb")
+    return [place]

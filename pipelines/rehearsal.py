@@ -1,0 +1,54 @@
+"""A spec cut down to a few steps on the CPU, with the engine and the precision of the real run."""
+
+import shutil
+from pathlib import Path
+
+from tpuline.cloud.workspace import Workspace
+from tpuline.specs.fitting import engine_on, require_suited
+from tpuline.specs.recipe import BATCH_SIZE
+from tpuline.specs.run import GateSpec, RunSpec
+
+ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
+_DEVICES = _STEPS = 4
+# Small enough that no optimizer diverges on a batch far below its own.
+_RATE = 1e-4
+
+
+def prepare_rehearsal(spec: RunSpec) -> RunSpec:
+    """It gets an empty output of its own, so it reuses no model and touches no champion."""
+    train, tpu = spec.train, spec.cloud.slice if spec.cloud else None
+    if tpu:
+        require_suited(tpu, train, train.batch_size or BATCH_SIZE, None)
+    on_tpu = bool(tpu or train.tpu)
+    scores = train.eval_every or train.keep_best or train.patience
+    changes = {
+        "backend": engine_on(tpu, train) if tpu else train.engine,
+        "precision": "bfloat16" if on_tpu and train.precision == "auto" else train.precision,
+        "devices": _DEVICES,
+        "steps": _STEPS,
+        "batch_size": _DEVICES,
+        "eval_batch_size": _DEVICES,
+        "learning_rate": _RATE,
+        "warmup_epochs": 0,
+        "checkpoint_every": _STEPS // 2,
+        "eval_every": _STEPS // 2 if scores else None,
+        "profile": train.profile and (_STEPS, _STEPS),
+        # A hundredth of the sample is one step.
+        "unfreeze_after": train.unfreeze_after and 0.01,
+        "unfrozen_learning_rate": train.unfreeze_after and _RATE,
+        **dict.fromkeys(("epochs", "base_learning_rate", "checkpoints", "tpu", "cluster")),
+    }
+    real = Workspace(Path(spec.output))
+    stage = Workspace(real.rehearsal)
+    shutil.rmtree(stage.root, ignore_errors=True)
+    stage.root.mkdir()
+    real.cache.mkdir(exist_ok=True)
+    stage.cache.symlink_to(Path("..", real.cache.name))  # No image is decoded twice.
+    return spec.model_copy(
+        update={
+            "train": train.model_copy(update=changes),
+            "gate": GateSpec(),
+            "cloud": None,
+            "output": str(stage.root),
+        }
+    )

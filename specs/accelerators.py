@@ -1,0 +1,109 @@
+"""TPU generations and slices: their names, shapes, memory, speed and price."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from tpuline.specs.fields import nearest
+
+_GIB = 1 << 30
+_FLAT = ("1x1", "2x2", "2x4", "4x4", "4x8", "8x8", "8x16", "16x16", "16x32", "32x32")
+_CUBES = ("2x2x1", "2x2x2", "2x2x4", "2x4x4", "4x4x4", "4x4x8", "4x8x8", "8x8x8", "8x8x16")
+_CUBE_SIZES = tuple(8 << n for n in range(len(_CUBES)))
+
+
+@dataclass(frozen=True)
+class Generation:
+    sizes: tuple[int, ...]
+    topologies: tuple[str, ...]
+    """Of each size."""
+    devices_a_chip: int
+    hbm_gib: float
+    """What the compiler may use of one device."""
+    teraflops: float
+    """A chip's published peak in bfloat16."""
+    gigabytes_a_second: float
+    """A chip's published memory bandwidth."""
+    usd_a_chip_hour: float | None
+    """Compute Engine's on-demand rate in us-central1, from SkyPilot's catalogue."""
+    runs_tensorflow: bool = True
+
+
+def _flat(sizes: tuple[int, ...], counted_a_chip: int) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    by_chips = {_chips(topology): topology for topology in _FLAT}
+    return sizes, tuple(by_chips[size // counted_a_chip] for size in sizes)
+
+
+def _chips(topology: str) -> int:
+    return math.prod(map(int, topology.split("x")))
+
+
+_LITE = _flat((1, 4, 8, 16, 32, 64, 128, 256), 1)
+# The number in a name counts chips on v5e and v6e, and cores, two to a chip, on the others.
+GENERATIONS = {
+    "v2": Generation(*_flat((8, 32, 128, 256, 512), 2), 2, 7.48, 45, 600, 1.125),
+    "v3": Generation(*_flat((8, 32, 64, 128, 256, 512, 1024, 2048), 2), 2, 15.48, 123, 900, 2.0),
+    "v4": Generation(_CUBE_SIZES, _CUBES, 1, 30.75, 275, 1200, None),
+    "v5e": Generation(*_LITE, 1, 15.75, 197, 819, 1.2),
+    "v5p": Generation(_CUBE_SIZES, _CUBES, 1, 95.73, 459, 2765, None),
+    "v6e": Generation(*_LITE, 1, 31.25, 918, 1640, 2.7, runs_tensorflow=False),
+    "7x": Generation(_CUBE_SIZES, _CUBES, 2, 94.75, 2307, 7370, None, runs_tensorflow=False),
+}
+_OTHER_NAMES = {"v5litepod": "v5e", "tpu7x": "7x", "v7x": "7x"}
+
+
+@dataclass(frozen=True)
+class Slice:
+    family: str
+    size: int
+
+    def __str__(self) -> str:
+        return f"{self.family}-{self.size}"
+
+    @property
+    def generation(self) -> Generation:
+        return GENERATIONS[self.family]
+
+    @property
+    def topology(self) -> str:
+        return self.generation.topologies[self.generation.sizes.index(self.size)]
+
+    @property
+    def chips(self) -> int:
+        return _chips(self.topology)
+
+    @property
+    def devices(self) -> int:
+        return self.chips * self.generation.devices_a_chip
+
+    @property
+    def hosts(self) -> int:
+        """A host has four chips, but for the eight of v5e-8 and v6e-8."""
+        return 1 if self.size <= 8 else self.chips // 4
+
+    @property
+    def hbm_bytes(self) -> int:
+        return round(self.generation.hbm_gib * _GIB)
+
+
+SLICES = {
+    f"{family}-{size}": Slice(family, size)
+    for family, generation in GENERATIONS.items()
+    for size in generation.sizes
+}
+
+
+def slice_name(given: str) -> str:
+    """The name in `SLICES`. Google's other spellings are taken, and a topology for the size."""
+    family, _, size = given.partition("-")
+    family = _OTHER_NAMES.get(family, family)
+    ours = [one for one in SLICES.values() if one.family == family]
+    for one in ours:
+        if size in (str(one.size), one.topology):
+            return str(one)
+    if ours and re.fullmatch(r"[\dx]*", size):
+        shapes = ", ".join(f"{one} ({one.topology})" for one in ours)
+        raise ValueError(f"'{given}' is not a slice that exists. Choose from: {shapes}.")
+    close = nearest(given, SLICES)
+    advice = f"Did you mean '{close}'?" if close else "Write it as v5e-8 or v3-32."
+    raise ValueError(f"'{given}' is not available. {advice}")

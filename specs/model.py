@@ -1,0 +1,176 @@
+"""The spec's `model` section."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from tpuline.specs.architectures import APPLICATIONS, MODELS, Application, EfficientNet
+from tpuline.specs.fields import LocalPath, Section, conflict, nearest
+from tpuline.specs.presets import DEFAULT_WEIGHTS
+
+HUB_NAME = re.compile(r"hf://(?P<repo>[\w.-]+/[\w.-]+)(@(?P<revision>[\w./-]+))?")
+# As model.weights of a network of keras.applications: the weights that Keras downloads.
+IMAGENET = "imagenet"
+# Keys that change a built-in network, and go into the recipe as they are.
+ADJUSTMENTS = {"dropout", "drop_connect", "width", "depth", "norm_momentum", "norm_epsilon"}
+
+Rate = Annotated[float, Field(ge=0, lt=1)]
+
+
+class HeadLayer(Section):
+    """Layers between the pooled features and the last layer, in the order of these keys."""
+
+    dense: int | None = Field(default=None, gt=0, le=65_536)
+    """The units of a dense layer."""
+    batch_norm: bool = False
+    """Adds a batch norm."""
+    activation: Literal["relu", "gelu", "swish", "tanh", "linear"] | None = None
+    """Unset: relu after a dense layer."""
+    dropout: Rate | None = None
+    """The share of units to drop."""
+
+
+class ModelSpec(Section):
+    """The network. With no `name`, `weights` or `function`, it is a pretrained ResNet-18."""
+
+    name: str = Field(default="resnet18", json_schema_extra={"enum": list(MODELS)})
+    """resnet18 to 200, efficientnet-b0 to b7, or another that `tpuline models` lists."""
+    weights: str | None = None
+    """For a ResNet, hf://owner/name or a .safetensors file; for Keras's, imagenet or a .h5 file."""
+    image_size: int | None = Field(default=None, ge=8, le=2048)
+    """The side of the square that the network sees. Unset: the size it was designed for."""
+    centre_crop: float = Field(default=0.875, gt=0, le=1)
+    """The share of an image's short side that is kept when scoring and serving."""
+    freeze: Literal["none", "backbone"] = "none"
+    """`backbone` trains the head alone."""
+    head: tuple[HeadLayer, ...] = ()
+    """Extra layers before the last one, such as [{dense: 256, dropout: 0.5}]."""
+    head_init: Literal["normal", "uniform"] = "normal"
+    """The last layer's first weights: ResNet's normal ones, or EfficientNet's uniform ones."""
+    dropout: Rate | None = None
+    """The share of pooled features to drop. Unset: the paper's on an EfficientNet, or none."""
+    drop_connect: Rate | None = None
+    """How often an EfficientNet drops its deepest block. Unset: 0.2."""
+    width: float | None = Field(default=None, ge=0.1, le=10)
+    """An EfficientNet's width coefficient. Unset: the paper's."""
+    depth: float | None = Field(default=None, ge=0.1, le=10)
+    """Its depth coefficient."""
+    norm_momentum: Rate | None = None
+    """Of every batch norm. Unset: the network's own."""
+    norm_epsilon: float | None = Field(default=None, gt=0)
+    """Of every batch norm. Unset: the network's own."""
+    function: str | None = None
+    """Your own network, as module:function. It is called with the classes and the image size."""
+    code: LocalPath | None = None
+    """The folder that holds the function's module, unless it is installed. Unset: the spec's."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        if values.get("function"):
+            return {**values, "code": values.get("code") or "."}
+        if not {"name", "weights"} & values.keys():
+            return {**values, "weights": DEFAULT_WEIGHTS}
+        return values
+
+    @field_validator("name")
+    @classmethod
+    def _known(cls, value: str) -> str:
+        if value in MODELS:
+            return value
+        for name, application in APPLICATIONS.items():
+            if value in (f"keras{part}.{application.function}" for part in ("", ".applications")):
+                return name
+        close = nearest(value, MODELS)
+        advice = f"Did you mean '{close}'?" if close else "`tpuline models` lists them."
+        raise ValueError(f"'{value}' is not available. {advice}")
+
+    @field_validator("weights")
+    @classmethod
+    def _hub_name_or_file(cls, value: str | None) -> str | None:
+        if value is None or value.casefold() == "none":
+            return None
+        if "://" in value and not HUB_NAME.fullmatch(value):
+            raise ValueError(
+                f"'{value}' is neither a hub name nor a local file. Write it as {DEFAULT_WEIGHTS}, "
+                "or give the path of a .safetensors file."
+            )
+        return value
+
+    @field_validator("function")
+    @classmethod
+    def _import_path(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
+        module, _, name = value.rpartition(":" if ":" in value else ".")
+        parts = [*re.split(r"[./]", module.removeprefix("./").removesuffix(".py")), name]
+        if not all(part.isidentifier() for part in parts) or value.endswith(".py"):
+            raise ValueError(
+                f"'{value}' is not an import path. Write module:function, such as nets:build, and "
+                "give the module's folder as model.code."
+            )
+        return f"{'.'.join(parts[:-1])}:{name}"
+
+    @model_validator(mode="after")
+    def _function_stands_alone(self) -> Self:
+        if self.function is None:
+            return self
+        for key in ("name", "weights", "freeze", "head", "head_init", *sorted(ADJUSTMENTS)):
+            if getattr(self, key) != ModelSpec.model_fields[key].default:
+                raise conflict(
+                    key,
+                    "model.function builds the whole network, with its weights and its frozen "
+                    f"layers. Remove model.{key}, or the preset that sets it.",
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _settings_suit(self) -> Self:
+        architecture = MODELS[self.name]
+        for key in ("drop_connect", "width", "depth"):
+            if getattr(self, key) is not None and not isinstance(architecture, EfficientNet):
+                raise conflict(key, "only efficientnet-b0 to b7 have it. Remove the key.")
+        smallest = architecture.smallest if isinstance(architecture, Application) else 0
+        if self.image_size and self.image_size < smallest:
+            raise conflict("image_size", f"{self.name} needs at least {smallest}. Raise it.")
+        if self.freeze == "backbone" and not self.weights:
+            raise conflict(
+                "freeze",
+                "a frozen backbone would stay random. "
+                "Give model.weights, or set model.freeze to none.",
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _weights_suit(self) -> Self:
+        architecture = MODELS[self.name]
+        if not self.weights:
+            return self
+        if isinstance(architecture, EfficientNet):
+            raise conflict(
+                "weights",
+                f"timm's weights load into ResNets only, not {self.name}. Set model.name to "
+                f"EfficientNet{self.name[-2:].upper()} and model.weights to {IMAGENET}, or set "
+                "model.weights to null.",
+            )
+        if isinstance(architecture, Application):
+            if self.weights != IMAGENET and not self.weights.endswith(".h5"):
+                raise conflict(
+                    "weights",
+                    f"{self.name} takes Keras's weights. Write {IMAGENET}, give a .h5 file of the "
+                    "network without its top, or set model.weights to null.",
+                )
+            return self
+        named = re.match(r"hf://timm/([^.@]+)", self.weights)
+        if named and named[1] != self.name:
+            rename = f"Set model.name to {named[1]}, or use" if named[1] in MODELS else "Use"
+            raise conflict(
+                "weights",
+                f"these weights are for {named[1]}, and the model is {self.name}. "
+                f"{rename} weights such as hf://timm/{self.name}.a1_in1k.",
+            )
+        return self

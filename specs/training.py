@@ -1,0 +1,194 @@
+"""The spec's `train` section."""
+
+import re
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from tpuline.specs.addresses import FileLocation
+from tpuline.specs.fields import Section, Seed, conflict
+from tpuline.specs.presets import TWO_WAYS
+
+Optimizer = Literal["adamw", "sgd", "nesterov", "momentum", "rmsprop", "lars"]
+Schedule = Literal["cosine", "step", "exponential", "polynomial", "constant"]
+Engine = Literal["tensorflow", "jax"]
+Precision = Literal["float32", "bfloat16"]
+
+_ADDRESS = r"[\w.-]+:\d{1,5}|\[[\da-fA-F:]+\]:\d{1,5}"
+
+
+class ClusterSpec(Section):
+    """One training on several machines, each of which runs the same spec with its own `host`."""
+
+    coordinator: str
+    """The address and a free port of host 0, such as 10.0.0.2:8476."""
+    hosts: int = Field(ge=2)
+    """The number of machines."""
+    host: int = Field(default=0, ge=0)
+    """This machine's number. Host 0 is the chief: it runs the pipeline and does all writing."""
+
+    @model_validator(mode="after")
+    def _can_meet(self) -> Self:
+        if not re.fullmatch(_ADDRESS, self.coordinator):
+            raise conflict("coordinator", "write host 0's address and a port, as 10.0.0.2:8476.")
+        if self.host >= self.hosts:
+            raise conflict("host", f"hosts count from 0, so give 0 to {self.hosts - 1}.")
+        return self
+
+
+class TrainSpec(Section):
+    """How to train. What is left unset is derived from the model and the data."""
+
+    epochs: float | None = Field(default=None, gt=0)
+    """Passes over the training split. Give this or `steps`."""
+    steps: int | None = Field(default=None, gt=0)
+    """Batches to train on. Give this or `epochs`."""
+    batch_size: int | None = Field(default=None, gt=0)
+    """Examples in a step, over all devices. Unset: 32, or the training split if that is smaller."""
+    eval_batch_size: int | None = Field(default=None, gt=0)
+    """Examples scored at once. It does not change the scores. Unset: as `batch_size`."""
+    seed: Seed = 0
+    """Seeds the first weights, the order of examples and their augmentation."""
+
+    optimizer: Optimizer = "adamw"
+    """`adamw` and `sgd` are Keras's. The others follow tensorflow/tpu's recipes."""
+    momentum: float | None = Field(default=None, ge=0, lt=1)
+    """For AdamW, the first beta. Unset: 0.9."""
+    weight_decay: float = Field(default=1e-4, ge=0)
+    """Decoupled for `adamw` and `sgd`; for the others, the weight of half the squared norm."""
+    learning_rate: float | None = Field(default=None, gt=0)
+    """The peak rate. Give this or `base_learning_rate`."""
+    base_learning_rate: float | None = Field(default=None, gt=0)
+    """The peak rate for each 256 examples of the batch."""
+    schedule: Schedule | None = None
+    """How the rate falls after its warm-up. Unset: as suits the optimizer."""
+    warmup_epochs: float | None = Field(default=None, ge=0)
+    """The length of the rate's linear rise. Unset: as suits the schedule."""
+    decay_rate: float | None = Field(default=None, gt=0, le=1)
+    """The factor of each fall of the `exponential` schedule. Unset: 0.97."""
+    decay_epochs: float | None = Field(default=None, gt=0)
+    """The epochs between its falls. Unset: 2.4."""
+    ema: float | None = Field(default=None, gt=0, lt=1)
+    """The decay of a moving average of the weights, which is then what is scored and exported."""
+    unfreeze_after: float | None = Field(default=None, gt=0)
+    """The epochs after which a frozen backbone learns too."""
+    unfrozen_learning_rate: float | None = Field(default=None, gt=0)
+    """The peak rate from then on. Unset: the default for a pretrained network."""
+
+    label_smoothing: float = Field(default=0.1, ge=0, lt=1)
+    """The share of each target that is spread over all classes."""
+    min_crop_area: float = Field(default=0.5, gt=0, le=1)
+    """The smallest share of an image that a random crop keeps. 1 turns random crops off."""
+    flip: bool = False
+    """Mirror half the training images. It suits most photos, but not digits, text or arrows."""
+    preprocessing: Literal["fast", "smooth", "paper"] = "fast"
+    """How images are decoded and resized."""
+    augment: Literal["none", "autoaugment", "randaugment"] = "none"
+    """A policy of colour changes and distortions."""
+    augment_layers: int = Field(default=2, ge=1, le=10)
+    """How many operations RandAugment applies to an image."""
+    augment_magnitude: float = Field(default=10, ge=0, le=30)
+    """Their strength."""
+    mixup: float = Field(default=0, ge=0)
+    """Mixup's alpha, such as 0.2. 0 turns it off."""
+
+    eval_every: int | None = Field(default=None, gt=0)
+    """Steps between scorings during training. Unset: an epoch with `keep_best`, or none."""
+    keep_best: bool = False
+    """Ship the weights that scored best, and not the last ones."""
+    patience: int | None = Field(default=None, gt=0)
+    """Stop after this many scorings without a better one, and keep the best."""
+    log_every: int | None = Field(default=None, gt=0)
+    """Steps to a line of the logs. Unset: a hundredth of the run, and at most 100."""
+    profile: tuple[int, int] | None = None
+    """The first and last step of a profiler trace, such as [20, 25]."""
+    checkpoint_every: int | None = Field(default=None, gt=0)
+    """Steps between checkpoints. Unset: by the clock, from every 5 seconds to every 10 minutes."""
+    checkpoints: FileLocation | None = None
+    """A folder or a gs:// address for checkpoints. Unset: beside the models, under `output`."""
+    input_timeout: float = Field(default=600, gt=0)
+    """The seconds to wait for a batch before the run ends as stalled."""
+
+    backend: Literal["auto", "tensorflow", "jax"] = "auto"
+    """The engine. `auto` is JAX on this machine's TPU and on several hosts, or else TensorFlow."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the computation; weights stay float32. `auto` is bfloat16 on TPUs only."""
+    tpu: str | None = None
+    """`local` on a TPU VM, or a TPU's name or grpc:// address."""
+    tpu_zone: str | None = None
+    """The zone of a named TPU."""
+    tpu_project: str | None = None
+    """The project of a named TPU."""
+    devices: int | None = Field(default=None, gt=0, le=64)
+    """Without a TPU: how many GPUs to use, or how many devices to split the CPU into."""
+    steps_per_call: int | None = Field(default=None, gt=0, le=128)
+    """The most steps that the devices take between two calls from the host. Unset: 8."""
+    cluster: ClusterSpec | None = None
+
+    @field_validator("tpu")
+    @classmethod
+    def _tpu_name(cls, value: str | None) -> str | None:
+        if value is None or re.fullmatch(rf"[a-z][a-z\d-]*|grpc://({_ADDRESS})", value):
+            return value
+        raise ValueError(
+            f"'{value}' is not a TPU. Write local on a TPU VM, the TPU's name, or an address such "
+            "as grpc://10.0.0.2:8470."
+        )
+
+    @field_validator("profile", mode="before")
+    @classmethod
+    def _two_steps(cls, value: object) -> object:
+        steps = re.findall(r"-?[\w.]+", str(value))
+        if value is None:
+            return None
+        if len(steps) != 2 or not all(map(str.isdecimal, steps)):
+            raise ValueError(f"{value!r} is not a range. Give two steps, such as [20, 25].")
+        if not 1 <= int(steps[0]) <= int(steps[1]):
+            raise ValueError("steps count from 1, and the earlier comes first. Write [20, 25].")
+        return steps
+
+    @model_validator(mode="after")
+    def _settings_agree(self) -> Self:
+        for key, other in TWO_WAYS:
+            if getattr(self, key) is not None and getattr(self, other) is not None:
+                raise conflict(key, f"train.{other} is given too. Keep one of the two.")
+        for key in ("decay_rate", "decay_epochs"):
+            if getattr(self, key) is not None and self.chosen_schedule != "exponential":
+                raise conflict(key, "it needs train.schedule: exponential. Set that, or remove it.")
+        if self.unfrozen_learning_rate and not self.unfreeze_after:
+            raise conflict("unfrozen_learning_rate", "it needs train.unfreeze_after. Add that.")
+        return self
+
+    @model_validator(mode="after")
+    def _hardware_agrees(self) -> Self:
+        if self.tpu and self.devices:
+            raise conflict("devices", "a TPU is used whole. Remove this key, or train.tpu.")
+        if self.engine == "jax" and self.tpu not in (None, "local"):
+            raise conflict(
+                "tpu",
+                "JAX runs on the TPU's own machines. Run there with train.tpu: local, or use "
+                "TensorFlow, without train.cluster.",
+            )
+        if self.cluster and self.engine != "jax":
+            raise conflict("cluster", "only JAX trains on several hosts. Remove train.backend.")
+        return self
+
+    @property
+    def engine(self) -> Engine:
+        if self.backend != "auto":
+            return self.backend
+        return "jax" if self.tpu == "local" or self.cluster else "tensorflow"
+
+    @property
+    def most_steps(self) -> int:
+        return self.steps_per_call or 8
+
+    @property
+    def chosen_schedule(self) -> Schedule:
+        usual: dict[Optimizer, Schedule] = {
+            "nesterov": "step",
+            "momentum": "step",
+            "rmsprop": "exponential",
+            "lars": "polynomial",
+        }
+        return self.schedule or usual.get(self.optimizer, "cosine")

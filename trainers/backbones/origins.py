@@ -1,0 +1,81 @@
+"""What a network starts from besides its recipe: pretrained weights, or the user's own code.
+
+It imports no TensorFlow, so that a model's key is known without it.
+"""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tpuline.cloud import storage
+from tpuline.specs.architectures import APPLICATIONS
+from tpuline.specs.errors import InvalidInputError, explain
+from tpuline.specs.model import IMAGENET, ModelSpec
+from tpuline.trainers.backbones.timm import Pretrained, find_pretrained
+
+
+@dataclass(frozen=True)
+class KerasWeights:
+    weights: str
+    """As `keras.applications` takes them."""
+    key: str
+
+
+@dataclass(frozen=True)
+class OwnFunction:
+    path: str
+    folder: str | None
+
+    @property
+    def key(self) -> str:
+        """Changes with the function's module or, in a package, with any module of that."""
+        top = self.path.partition(":")[0].partition(".")[0]
+        self._make_importable()
+        found = importlib.util.find_spec(top)
+        if found is None:
+            raise InvalidInputError(
+                f"model.function: there is no module {top} in {self.folder} or among the installed "
+                "ones. Give its folder as model.code."
+            )
+        packages = found.submodule_search_locations or ()
+        files = [path for folder in packages for path in sorted(Path(folder).rglob("*.py"))]
+        return storage.key_of(*map(storage.digest_file, files or [Path(found.origin or "")]))
+
+    def load(self) -> Callable[..., Any]:
+        module, _, name = self.path.partition(":")
+        self._make_importable()
+        try:
+            function: Callable[..., Any] = getattr(importlib.import_module(module), name)
+        except Exception as error:  # The user's code may raise anything.
+            raise InvalidInputError(
+                f"model.function: {self.path} cannot be imported ({explain(error)}). Correct the "
+                "name or the code."
+            ) from error
+        return function
+
+    def _make_importable(self) -> None:
+        # Last, so that a `keras.py` of the user's hides nothing.
+        if self.folder and self.folder not in sys.path:
+            sys.path.append(self.folder)
+        importlib.invalidate_caches()
+
+
+Origin = Pretrained | KerasWeights | OwnFunction
+
+
+def find_origin(model: ModelSpec) -> Origin | None:
+    if model.function:
+        return OwnFunction(model.function, model.code)
+    if model.name not in APPLICATIONS:
+        return find_pretrained(model)
+    if model.weights is None or model.weights == IMAGENET:
+        return KerasWeights(IMAGENET, IMAGENET) if model.weights else None
+    if not Path(model.weights).is_file():
+        raise InvalidInputError(
+            f"model.weights: {model.weights} does not exist. Give a .h5 file, or {IMAGENET}."
+        )
+    return KerasWeights(model.weights, storage.digest_file(Path(model.weights)))

@@ -1,0 +1,80 @@
+"""Does a job in this process: finds the devices, trains, and writes the model."""
+
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import keras
+
+from tpuline.cloud import storage
+from tpuline.cloud.workspace import KERAS_FILE, LOGS
+from tpuline.specs.errors import InvalidInputError
+from tpuline.specs.fitting import require_even_split
+from tpuline.specs.manifests import Records, TrainedModel, Training
+from tpuline.specs.progress import Notice, Notify, Progress
+from tpuline.specs.recipe import derive_recipe
+from tpuline.trainers import engines
+from tpuline.trainers.backbones.origins import find_origin
+from tpuline.trainers.job import Job
+from tpuline.trainers.learner import computing_in
+from tpuline.trainers.lineage import open_checkpoints
+from tpuline.trainers.logbook import Logbook
+from tpuline.trainers.loop import Fit, Loop
+from tpuline.trainers.tasks.classification import task
+
+
+def execute(job: Job, progress: Progress, notify: Notify) -> None:
+    folder, settings = Path(job.folder), job.training
+    data = storage.read_manifest(Path(job.records), Records)
+    recipe = derive_recipe(job.model, settings, data.examples["train"])
+    origin = find_origin(job.model)
+    workload = task.workload(Path(job.records), data, recipe, origin)
+
+    engine = engines.connect(settings, recipe.batch_size)
+    notify(Notice(f"{engine.hardware.summary()}."))
+    require_even_split(recipe.batch_size, engine.hardware.devices)
+    if engine.anyone(engine.from_chief(folder.name.encode()) != folder.name.encode()):
+        raise InvalidInputError(
+            "train.cluster: the hosts differ in their data or their settings. Give each the same "
+            "data and spec, but for train.cluster.host."
+        )
+
+    loop = Loop(workload, recipe, settings, engine, progress=progress, notify=notify)
+    with ExitStack() as files:
+        if engine.part.host == 0:
+            root = (settings.checkpoints or str(folder.parent)).rstrip("/")
+            ours = Training(records_key=data.key, recipe=recipe)
+            loop.checkpoints = open_checkpoints(
+                root, ours, origin, settings.checkpoint_every, notify
+            )
+            mirror = f"{root}/{folder.name}/{LOGS}" if root != str(folder.parent) else None
+            logbook = Logbook(folder / LOGS, workload.metrics, mirror)
+            loop.logbook = files.enter_context(closing(logbook))
+        fit = loop.fit()
+
+    if loop.checkpoints:
+        with computing_in("float32"):  # A fresh copy, which bears no trace of the engine.
+            _save(workload.build(), fit, folder / KERAS_FILE)
+        trained = TrainedModel(
+            key=folder.name,
+            records_key=data.key,
+            classes=data.classes,
+            recipe=recipe,
+            digest=storage.digest_file(folder / KERAS_FILE),
+            history=fit.position.history,
+            resumed_from=fit.resumed_from,
+            train_counts=data.train_counts,
+            scores=fit.position.scores,
+            best_step=fit.position.best_step,
+            hardware=engine.hardware,
+            input_wait=fit.input_wait,
+            code=job.model.code if job.model.function else None,
+        )
+        storage.write_manifest(folder, trained)
+        loop.checkpoints.keep_last()
+    engine.anyone(False)  # A job may end with its first host, so none leaves before the chief.
+
+
+def _save(model: keras.Model, fit: Fit, path: Path) -> None:
+    for variable, array in zip(model.variables, fit.weights, strict=True):
+        variable.assign(array.astype(variable.dtype))
+    model.save(path)

@@ -1,0 +1,109 @@
+"""Starts a job: here if that can be, or else in a process of its own.
+
+Keras's backend and the set of devices are fixed once a process has used them, and a TPU is held
+until its process ends. Run as a module, this is that process.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from importlib.util import find_spec
+
+from pydantic import TypeAdapter
+
+from tpuline.specs.errors import INTERRUPTED, InvalidInputError, TpulineError, explain
+from tpuline.specs.progress import Notice, Notify, Progress, Tick
+from tpuline.specs.results import StepStatus, StepSummary
+from tpuline.specs.training import TrainSpec
+from tpuline.trainers.job import Job
+from tpuline.trainers.stopping import on_sigterm
+
+_NO_MEMORY = "It may have run out of memory: lower train.batch_size or model.image_size"
+_Message = Tick | Notice | StepSummary
+_MESSAGE: TypeAdapter[_Message] = TypeAdapter(_Message)
+
+
+def launch(job: Job, progress: Progress, notify: Notify) -> None:
+    settings = job.training
+    if settings.engine == "tensorflow" and not settings.tpu and (settings.devices or 1) == 1:
+        from tpuline.trainers.execution import execute
+
+        execute(job, progress, notify)
+        return
+
+    ours, theirs = os.pipe()
+    command = [sys.executable, "-P", "-m", __name__, str(theirs)]
+    environment = {**_defaults(settings), **os.environ, "KERAS_BACKEND": settings.engine}
+    ending = None
+    with (
+        open(ours, "rb") as messages,
+        subprocess.Popen(
+            command, stdin=subprocess.PIPE, env=environment, pass_fds=[theirs]
+        ) as child,
+        on_sigterm(child.terminate),
+    ):
+        os.close(theirs)
+        assert child.stdin
+        child.stdin.write(job.model_dump_json().encode() + b"\n")
+        child.stdin.flush()
+        for line in messages:
+            message = _MESSAGE.validate_json(line)
+            if isinstance(message, Tick):
+                progress(message)
+            elif isinstance(message, Notice):
+                notify(message)
+            else:
+                ending = message
+        child.wait()
+    if ending is None:
+        raise TpulineError(_unexplained(child.returncode, settings))
+    if ending.status != "done":
+        raise (InvalidInputError if ending.status == "invalid" else TpulineError)(ending.summary)
+
+
+def _defaults(settings: TrainSpec) -> dict[str, str]:
+    """JAX takes a TPU only when the spec asks for one. Looking for one asks a metadata server."""
+    if settings.tpu:
+        return {"JAX_PLATFORMS": "tpu,cpu"}
+    return {"TPU_SKIP_MDS_QUERY": "1"} if find_spec("jax_plugins") else {"JAX_PLATFORMS": "cpu"}
+
+
+def _unexplained(status: int, settings: TrainSpec) -> str:
+    if status == -signal.SIGTERM:
+        return INTERRUPTED
+    cause = "Another host may have failed or never joined" if settings.cluster else _NO_MEMORY
+    return f"The trainer ended with status {status} and gave no cause. {cause}; see the log's end."
+
+
+def _serve(messages: int) -> None:
+    job = Job.model_validate_json(sys.stdin.buffer.readline())
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    with open(messages, "wb", buffering=0) as pipe:
+
+        def send(message: _Message) -> None:
+            pipe.write(_MESSAGE.dump_json(message) + b"\n")
+
+        try:
+            from tpuline.trainers.execution import execute
+
+            execute(job, send, send)
+        except Exception as error:
+            status: StepStatus = "invalid" if isinstance(error, InvalidInputError) else "failed"
+            send(StepSummary(name="train", status=status, summary=explain(error)))
+            if not isinstance(error, TpulineError):
+                traceback.print_exc()
+            os._exit(1)  # An orderly end would wait for the other hosts, or for a stalled input.
+        send(StepSummary(name="train", status="done"))
+
+
+def _end_with_parent() -> None:
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]))

@@ -1,0 +1,49 @@
+"""Finds a training's checkpoints, and those of a shorter run that it may continue."""
+
+from contextlib import suppress
+
+from tpuline.cloud import folders, storage
+from tpuline.specs.errors import TpulineError, some_of
+from tpuline.specs.manifests import Training
+from tpuline.specs.progress import Notice, Notify
+from tpuline.trainers.backbones.origins import Origin
+from tpuline.trainers.checkpoints import Checkpoints, has_checkpoints
+from tpuline.trainers.keys import model_key
+
+_LABEL = "checkpoints/training.json"
+
+
+def open_checkpoints(
+    root: str, ours: Training, origin: Origin | None, every: int | None, notify: Notify
+) -> Checkpoints:
+    """`root` has a folder for each model key. Writing the label shows at once that saves can."""
+    key = model_key(ours.records_key, ours.recipe, origin)
+    folders.write(f"{root}/{key}/{_LABEL}", ours.model_dump_json(indent=2).encode())
+    shorter, differences = [], []
+    for other in folders.contents(root)[0]:
+        theirs = _described(f"{root}/{other}") if other != key else None
+        if theirs is None or not has_checkpoints(f"{root}/{other}/checkpoints"):
+            continue
+        differing = ours.recipe.differences(theirs.recipe)
+        if theirs.records_key != ours.records_key:
+            differing.insert(0, "data")
+        if model_key(theirs.records_key, theirs.recipe, origin) != other:
+            differing.append("first weights or code")
+        if differing == ["steps"] and theirs.recipe.steps < ours.recipe.steps:
+            shorter.append(f"{root}/{other}/checkpoints")
+        else:
+            differences.append(differing)
+    folder = f"{root}/{key}/checkpoints"
+    if differences and not shorter and not has_checkpoints(folder):
+        nearest = min(differences, key=len)
+        cause = "had more steps" if nearest == ["steps"] else f"differs in: {some_of(nearest)}"
+        notify(Notice(f"Starting afresh. The nearest earlier training {cause}."))
+    return Checkpoints(folder, every, shorter)
+
+
+def _described(folder: str) -> Training | None:
+    """A finished model's manifest says the same, and is all that format version 1 left."""
+    for name in (_LABEL, storage.MANIFEST):
+        with suppress(OSError, TpulineError):
+            return storage.parse_manifest(folders.read(f"{folder}/{name}"), Training, folder)
+    return None

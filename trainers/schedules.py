@@ -1,0 +1,62 @@
+"""A run's phases, and the learning rate and EMA decay of each step.
+
+The host works these out and hands them to the engine, so a compiled step suits a run of any length.
+"""
+
+import math
+from typing import NamedTuple
+
+from tpuline.specs.recipe import Recipe
+
+_WARMUP_SHARE = 0.1
+# ResNet's recipe counts in ninetieths of the run.
+_STEP_WARMUP, _STEP_FALLS = 5 / 90, (30, 60, 80)
+_POLYNOMIAL_FLOOR = 1e-4
+
+
+class Phase(NamedTuple):
+    """A stretch of steps with an optimizer and a schedule of its own."""
+
+    start: int
+    end: int
+    peak: float
+    frozen: bool
+
+
+def phases(recipe: Recipe) -> list[Phase]:
+    first = Phase(0, recipe.steps, recipe.learning_rate, recipe.frozen_backbone)
+    if not (recipe.frozen_steps and recipe.unfrozen_learning_rate):
+        return [first]
+    second = Phase(recipe.frozen_steps, recipe.steps, recipe.unfrozen_learning_rate, False)
+    return [first._replace(end=second.start), second]
+
+
+def learning_rate(recipe: Recipe, taken: int) -> float:
+    """For the step that follows `taken` steps."""
+    phase = next(phase for phase in reversed(phases(recipe)) if phase.start <= taken)
+    at, length, peak = taken - phase.start, phase.end - phase.start, phase.peak
+    warmup = recipe.warmup_steps
+    if warmup is None and recipe.schedule == "step":
+        warmup = length * _STEP_WARMUP
+    if warmup is None:
+        warmup = int(length * _WARMUP_SHARE)
+        if at < warmup:  # It starts above zero, so that every step of a short run learns.
+            return peak * (at + 1) / (warmup + 1)
+    if at < warmup:
+        return peak * at / warmup
+
+    if recipe.schedule == "constant":
+        return peak
+    if recipe.schedule == "step":
+        return peak / math.pow(10, sum(at * 90 >= fall * length for fall in _STEP_FALLS))
+    if recipe.decay_rate and recipe.decay_steps:
+        return peak * math.pow(recipe.decay_rate, at // recipe.decay_steps)
+    if recipe.schedule == "polynomial":
+        floor = min(peak, _POLYNOMIAL_FLOOR)
+        return floor + (peak - floor) * (1 - (at - warmup) / (length - warmup + 1)) ** 2
+    return peak * (1 + math.cos(math.pi * (at - warmup) / (length - warmup))) / 2
+
+
+def ema_decay(recipe: Recipe, taken: int) -> float:
+    """Without the ramp, a short run's average would still be the first weights."""
+    return min(recipe.ema or 0.0, (1 + taken) / (10 + taken))

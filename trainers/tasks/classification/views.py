@@ -1,0 +1,80 @@
+"""From an encoded image to the square that the network sees."""
+
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from tpuline.specs.recipe import Recipe
+from tpuline.trainers.decoding import ACCURATE_DCT, decode_upright
+
+# A JPEG decoder can shrink by these as it goes, and without aliasing.
+_RATIOS = (1, 2, 4, 8)
+# Enlarged by more than this, a bilinear image no longer looks like the bicubic one that is scored.
+_MOST_ENLARGEMENT = 1.5
+_PAPER_COVERAGE = 0.1
+
+
+def centre_view(encoded: tf.Tensor, recipe: Recipe) -> tf.Tensor:
+    """The central square. Scoring and serving share it."""
+    image = decode_upright(encoded)
+    top, left, side, _ = tf.unstack(_centre_window(tf.shape(image), recipe))
+    return _resize(image[top : top + side, left : left + side], recipe)
+
+
+def random_view(encoded: tf.Tensor, recipe: Recipe, seed: tf.Tensor) -> tf.Tensor:
+    """A random crop of a record's JPEG."""
+    shape = tf.io.extract_jpeg_shape(encoded)
+    corner, extent, _ = tf.image.stateless_sample_distorted_bounding_box(
+        shape,
+        bounding_boxes=[[[0.0, 0.0, 1.0, 1.0]]],
+        seed=seed,
+        min_object_covered=_PAPER_COVERAGE if recipe.preprocessing == "paper" else 0.0,
+        aspect_ratio_range=(3 / 4, 4 / 3),
+        area_range=(recipe.min_crop_area, 1.0),
+        max_attempts=10,
+    )
+    # When no attempt fits, as on a panorama, the answer is the whole image, which would squash.
+    window = tf.where(
+        tf.reduce_all(extent[:2] == shape[:2]),
+        _centre_window(shape, recipe),
+        tf.concat([corner[:2], extent[:2]], axis=0),
+    )
+
+    def careful() -> tf.Tensor:
+        image = tf.io.decode_and_crop_jpeg(encoded, window, channels=3, dct_method=ACCURATE_DCT)
+        return _resize(image, recipe)
+
+    def quick(ratio: int) -> Callable[[], tf.Tensor]:
+        options = {"ratio": ratio, "dct_method": ACCURATE_DCT, "fancy_upscaling": False}
+        return lambda: tf.image.resize(
+            tf.io.decode_and_crop_jpeg(encoded, window // ratio, channels=3, **options),
+            (size, size),
+        )
+
+    size = recipe.image_size
+    if recipe.preprocessing in ("smooth", "paper"):
+        return careful()
+    # The decoder shrinks as far as it can, which leaves less than a halving to bilinear resizing.
+    least = [round(size / _MOST_ENLARGEMENT), *(size * ratio for ratio in _RATIOS[1:])]
+    choice = tf.reduce_sum(tf.cast(tf.reduce_min(window[2:]) >= least, tf.int32))
+    pixels = tf.switch_case(choice, [careful, *map(quick, _RATIOS)])
+    return tf.ensure_shape(pixels, (size, size, 3))
+
+
+def _centre_window(shape: tf.Tensor, recipe: Recipe) -> tf.Tensor:
+    height, width = shape[0], shape[1]
+    exact = recipe.centre_crop * tf.cast(tf.minimum(height, width), tf.float32)
+    # The papers' code rounds the side down and the margins up.
+    paper = int(recipe.preprocessing == "paper")
+    side = tf.maximum(1, tf.cast(exact if paper else tf.round(exact), tf.int32))
+    return tf.stack([(height - side + paper) // 2, (width - side + paper) // 2, side, side])
+
+
+def _resize(image: tf.Tensor, recipe: Recipe) -> tf.Tensor:
+    size = (recipe.image_size, recipe.image_size)
+    if recipe.preprocessing == "paper":  # TensorFlow 1's: no antialiasing, and no pixel centres.
+        pixels = tf.raw_ops.ResizeBicubic(images=image[None], size=size)[0]
+    else:
+        # Without antialiasing, a camera's photo shrinks to noise that pretrained weights never saw.
+        pixels = tf.image.resize(image, size, method="bicubic", antialias=True)
+    return tf.ensure_shape(tf.clip_by_value(pixels, 0.0, 255.0), (*size, 3))

@@ -1,0 +1,37 @@
+"""What a task gives the loop."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import keras
+
+# Inputs and targets, each a tensor or a nest of them, with examples along the first axis.
+Batch = tuple[Any, Any]
+
+
+class Part(NamedTuple):
+    """One host's part of every batch."""
+
+    host: int = 0
+    hosts: int = 1
+
+
+ALL = Part()
+
+
+@dataclass(frozen=True)
+class Workload:
+    build: Callable[[], keras.Model]
+    freeze: Callable[[keras.Model, bool], None]
+    """Freezes the backbone, or frees it."""
+    loss: Callable[[Any, Any], tuple[Any, Any]]
+    """From outputs and targets to the loss's sum, and the weight to divide it by."""
+    measure: Callable[[Any, Any], tuple[Any, Any]]
+    """From outputs and validation targets to a vector with each metric's sum, and their weight."""
+    metrics: tuple[str, ...]
+    """Their names: the main one, of which more is better, first, and the loss last."""
+    batches: Callable[[Part, int], Iterable[Batch]]
+    """The endless training batches that follow a step."""
+    validation: Callable[[Part, int], Iterable[Batch]]
+    """The validation split in batches of a global size. Every host gets as many as the next."""
