@@ -103,7 +103,7 @@ def main() -> None:
         ratios = [one[name] / one["peer"] for one in rounds]
         print(
             f"{name}: {statistics.median(one[name] for one in rounds):,.0f} images/s, "
-            f"{statistics.median(ratios):.2f} times the peer ({min(ratios):.2f} to {max(ratios):.2f})"
+            f"{statistics.median(ratios):.2f} times ({min(ratios):.2f} to {max(ratios):.2f})"
         )
 
 

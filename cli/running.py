@@ -77,7 +77,7 @@ def train(
         for note in command.notes:
             terminal.err.print(views.note(note))
         if show:
-            typer.echo(command.spec.model_dump_json(indent=2, exclude_none=True))
+            typer.echo(command.spec.model_dump_json(indent=2))
             return
         from tpuline.pipelines import model_dir
 

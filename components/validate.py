@@ -12,6 +12,7 @@ from tpuline.components.journal import recorded
 from tpuline.components.wrapping import component, encode
 from tpuline.records.conversion import records_key
 from tpuline.records.sampling import sample
+from tpuline.specs.errors import InvalidInputError
 from tpuline.specs.loading import anchored
 from tpuline.specs.manifests import Inventory
 from tpuline.specs.model import IMAGENET
@@ -55,6 +56,11 @@ def plan_run(spec: RunSpec, inventory: Inventory, origin: Origin | None) -> RunP
 def run_task(encoded_spec: str, run_id: str, artifact: Dataset, smoke: bool = False) -> bool:
     spec = anchored(RunSpec.model_validate_json(encoded_spec), Path.cwd())
     with recorded("validate", encode(spec.output), run_id) as step:
+        if spec.train.tpu == "local" and spec.hosts > 1 and not spec.train.cluster:
+            raise InvalidInputError(  # One host alone would wait for the others without end.
+                f"train.cluster: cloud.accelerator has {spec.hosts} hosts. Run the spec on each of "
+                "them, with train.cluster."
+            )
         require_hardware(spec.train)
         origin = find_origin(spec.model)
         found = validate(spec, step.progress, remember=True)

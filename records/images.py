@@ -18,6 +18,7 @@ from tpuline.records.sketches import SIDE, sketch
 MAX_PIXELS = 2**28
 MAX_BYTES = 2**29
 _FEW_BYTES = 32
+_PHOTO_SIDE = 300
 _MAX_SIDE = 65_500  # JPEG's own limit.
 # TensorFlow refuses a JPEG that would take 512 MiB or more as RGB.
 _MOST_STORED_PIXELS = (2**29 - 1) // 3
@@ -74,8 +75,11 @@ class Decoded(NamedTuple):
     quality: int = 100
 
     def encode(self) -> bytes:
+        pixels = np.ascontiguousarray(self.pixels)
+        # A shrunk photo with its colours halved, as cameras store them, decodes a sixth sooner.
+        halved = self.quality < 100 and max(pixels.shape) >= _PHOTO_SIDE
         encoded: bytes = simplejpeg.encode_jpeg(
-            np.ascontiguousarray(self.pixels), quality=self.quality, colorsubsampling="444"
+            pixels, quality=self.quality, colorsubsampling="420" if halved else "444"
         )
         return encoded
 

@@ -8,7 +8,8 @@ import tensorflow as tf
 from tpuline.specs.manifests import Records, Shard, Split
 from tpuline.trainers.workload import ALL, Part
 
-PARALLEL_CALLS = os.cpu_count() or 1
+# One more than the cores, so that none waits for the next example to be read.
+PARALLEL_CALLS = (os.cpu_count() or 1) + 1
 
 _SHUFFLE_BYTES = 512 << 20
 _SHUFFLE_EXAMPLES = 16_384
@@ -58,6 +59,7 @@ def _untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """Closing an iterator can wait for the autotuner's thread, which sleeps for up to a minute."""
     options = tf.data.Options()
     options.autotune.enabled = False
+    options.threading.max_intra_op_parallelism = 1  # Whole examples are already in parallel.
     return dataset.with_options(options)
 
 

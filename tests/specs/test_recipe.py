@@ -1,6 +1,7 @@
 import pytest
 
 from tpuline.specs import ModelSpec, TrainSpec
+from tpuline.specs.operations import CloudSpec
 from tpuline.specs.recipe import derive_recipe
 
 
@@ -26,3 +27,19 @@ def test_the_image_size_follows_the_model():
 def test_sgd_scales_with_the_batch():
     train = TrainSpec(optimizer="sgd", batch_size=1024)
     assert derive_recipe(ModelSpec(name="resnet50"), train, 10_000).learning_rate == 0.4
+
+
+@pytest.mark.parametrize(
+    ("name", "topology", "devices", "hosts"),
+    [
+        ("v2-8", "2x2", 8, 1),
+        ("v3-128", "8x8", 128, 16),
+        ("v4-32", "2x2x4", 16, 4),
+        ("v5litepod-8", "2x4", 8, 1),
+        ("v6e-4x8", "4x8", 32, 8),
+        ("tpu7x-16", "2x2x2", 16, 2),
+    ],
+)
+def test_a_slices_shape(name, topology, devices, hosts):
+    tpu = CloudSpec(accelerator=name).slice
+    assert (tpu.topology, tpu.devices, tpu.hosts) == (topology, devices, hosts)

@@ -9,9 +9,10 @@ from tpuline.specs.manifests import Records, Split
 from tpuline.specs.recipe import Recipe
 from tpuline.trainers import reading
 from tpuline.trainers.augment import policies
-from tpuline.trainers.tasks.classification.views import centre_view, random_view
+from tpuline.trainers.tasks.classification.views import as_bytes, centre_view, random_view
 from tpuline.trainers.workload import ALL, Batch, Part
 
+_USES = 5
 _FEATURES = {
     "image/encoded": tf.io.FixedLenFeature((), tf.string),
     "image/class/label": tf.io.FixedLenFeature((), tf.int64),
@@ -34,18 +35,21 @@ def training_batches(
     Pixels are bytes, which are a quarter as much to batch and to send to a device as floats.
     """
 
-    def seeds(number: tf.Tensor, count: int) -> tf.Tensor:
-        own = number * part.hosts + part.host
-        return tf.random.split(tf.stack([tf.constant(recipe.seed, tf.int64), own]), count)
+    def seeds(number: tf.Tensor, *uses: int) -> tf.Tensor:
+        """One for each use: no two of a seed, a use, a host and a number are alike."""
+        streams = [[(recipe.seed * _USES + use) * part.hosts + part.host, 0] for use in uses]
+        return tf.constant(streams, tf.int64) + number * tf.constant([0, 1], tf.int64)
 
     def prepare(position: tf.Tensor, example: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         encoded, label = _parse(example, records)
-        crop, flip, policy = tf.unstack(seeds(position, 3))
-        cropped = recipe.min_crop_area < 1
-        view = random_view(encoded, recipe, crop) if cropped else centre_view(encoded, recipe)
-        image = tf.cast(view + 0.5, tf.uint8)
+        crop, flip, policy = tf.unstack(seeds(position, 0, 1, 2))
+        if recipe.min_crop_area < 1:
+            image = random_view(encoded, recipe, crop)
+        else:
+            image = as_bytes(centre_view(encoded, recipe))
         if recipe.flip:
-            image = tf.image.stateless_random_flip_left_right(image, flip)
+            mirrored = tf.random.stateless_uniform((), flip) < 0.5
+            image = tf.cond(mirrored, lambda: tf.reverse(image, [1]), lambda: image)
         if recipe.randaugment:
             image = policies.randaugment(image, policy, *recipe.randaugment)
         elif recipe.augment == "autoaugment":
@@ -61,7 +65,7 @@ def training_batches(
     if alpha := recipe.mixup:
         classes = len(records.classes)
         batches = batches.enumerate(step).map(
-            lambda number, batch: mixup(batch, classes, alpha, seeds(-1 - number, 2)),
+            lambda number, batch: mixup(batch, classes, alpha, seeds(number, 3, 4)),
             num_parallel_calls=2,
         )
     return batches.prefetch(2)
@@ -81,7 +85,7 @@ def mixup(
         return weight * values + (1 - weight) * values[::-1]
 
     pixels = blend(tf.cast(images, tf.float32), share[..., None, None])
-    return tf.cast(pixels + 0.5, tf.uint8), blend(tf.one_hot(labels, classes), share)
+    return as_bytes(pixels), blend(tf.one_hot(labels, classes), share)
 
 
 def scoring_batches(

@@ -1,6 +1,7 @@
 """From an encoded image to the square that the network sees."""
 
-from collections.abc import Callable
+import functools
+import math
 
 import tensorflow as tf
 
@@ -9,8 +10,10 @@ from tpuline.trainers.decoding import ACCURATE_DCT, decode_upright
 
 # A JPEG decoder can shrink by these as it goes, and without aliasing.
 _RATIOS = (1, 2, 4, 8)
+# It may leave this share of the side that the network sees.
+_LEAST_SHARE = 2 / 3
 # Enlarged by more than this, a bilinear image no longer looks like the bicubic one that is scored.
-_MOST_ENLARGEMENT = 1.5
+_MOST_ENLARGEMENT = 2.5
 _PAPER_COVERAGE = 0.1
 
 
@@ -22,7 +25,7 @@ def centre_view(encoded: tf.Tensor, recipe: Recipe) -> tf.Tensor:
 
 
 def random_view(encoded: tf.Tensor, recipe: Recipe, seed: tf.Tensor) -> tf.Tensor:
-    """A random crop of a record's JPEG."""
+    """A random crop of a record's JPEG, as bytes."""
     shape = tf.io.extract_jpeg_shape(encoded)
     corner, extent, _ = tf.image.stateless_sample_distorted_bounding_box(
         shape,
@@ -42,23 +45,27 @@ def random_view(encoded: tf.Tensor, recipe: Recipe, seed: tf.Tensor) -> tf.Tenso
 
     def careful() -> tf.Tensor:
         image = tf.io.decode_and_crop_jpeg(encoded, window, channels=3, dct_method=ACCURATE_DCT)
-        return _resize(image, recipe)
+        return as_bytes(_resize(image, recipe))
 
-    def quick(ratio: int) -> Callable[[], tf.Tensor]:
-        options = {"ratio": ratio, "dct_method": ACCURATE_DCT, "fancy_upscaling": False}
-        return lambda: tf.image.resize(
-            tf.io.decode_and_crop_jpeg(encoded, window // ratio, channels=3, **options),
-            (size, size),
-        )
+    def quick(ratio: int) -> tf.Tensor:
+        options = {"ratio": ratio, "dct_method": "INTEGER_FAST", "fancy_upscaling": False}
+        image = tf.io.decode_and_crop_jpeg(encoded, window // ratio, channels=3, **options)
+        # The kernel for floats is quicker than that for bytes, by more than the cast costs.
+        return tf.cast(tf.image.resize(tf.cast(image, tf.float32), (size, size)), tf.uint8)
 
     size = recipe.image_size
     if recipe.preprocessing in ("smooth", "paper"):
         return careful()
-    # The decoder shrinks as far as it can, which leaves less than a halving to bilinear resizing.
-    least = [round(size / _MOST_ENLARGEMENT), *(size * ratio for ratio in _RATIOS[1:])]
+    # The decoder shrinks as far as it may, which leaves less than a halving to bilinear resizing.
+    shares = (1 / _MOST_ENLARGEMENT, *(ratio * _LEAST_SHARE for ratio in _RATIOS[1:]))
+    least = [math.ceil(size * share) for share in shares]
     choice = tf.reduce_sum(tf.cast(tf.reduce_min(window[2:]) >= least, tf.int32))
-    pixels = tf.switch_case(choice, [careful, *map(quick, _RATIOS)])
-    return tf.ensure_shape(pixels, (size, size, 3))
+    image = tf.switch_case(choice, [careful, *(functools.partial(quick, r) for r in _RATIOS)])
+    return tf.ensure_shape(image, (size, size, 3))
+
+
+def as_bytes(pixels: tf.Tensor) -> tf.Tensor:
+    return tf.cast(pixels + 0.5, tf.uint8)
 
 
 def _centre_window(shape: tf.Tensor, recipe: Recipe) -> tf.Tensor:

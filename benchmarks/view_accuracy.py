@@ -1,0 +1,42 @@
+"""What each kind of preprocessing costs a pretrained network, on the same random crops."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from safetensors.numpy import load_file
+
+from tpuline.records.images import to_jpeg
+from tpuline.specs import ModelSpec, TrainSpec
+from tpuline.specs.recipe import derive_recipe
+from tpuline.trainers.backbones.timm import find_pretrained
+from tpuline.trainers.engines.on_tensorflow import forward_step
+from tpuline.trainers.tasks.classification.model import HEAD, build_classifier
+from tpuline.trainers.tasks.classification.views import random_view
+
+CASES = (("smooth", None), ("fast", None), ("fast", 320))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path, help="one JPEG of each ImageNet class, in their order")
+    files = [path.read_bytes() for path in sorted(parser.parse_args().photos.glob("*.JPEG"))]
+    pretrained = find_pretrained(ModelSpec())
+    model = build_classifier(derive_recipe(ModelSpec(), TrainSpec(), 1), len(files), pretrained)
+    tensors = load_file(pretrained.path)
+    model.get_layer(HEAD).set_weights([tensors["fc.weight"].T, tensors["fc.bias"]])
+    forward = forward_step(model)
+
+    for preprocessing, max_side in CASES:
+        recipe = derive_recipe(ModelSpec(), TrainSpec(preprocessing=preprocessing), 1)
+        stored = tf.data.Dataset.from_tensor_slices([to_jpeg(file, max_side) for file in files])
+        views = stored.enumerate().map(lambda n, jpeg, r=recipe: random_view(jpeg, r, [n, n]))
+        logits = np.concatenate([forward(batch) for batch in views.batch(50)])
+        top1 = np.mean(logits.argmax(axis=1) == np.arange(len(files)))
+        loss = -np.mean(np.diag(tf.nn.log_softmax(logits)))
+        print(f"{preprocessing}, max_side {max_side}: top1 {top1:.3f}, loss {loss:.3f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,141 @@
+import json
+import shutil
+
+import pytest
+from projects import ROOT, make_spec, own, tpuline, write_spec
+
+from tpuline.pipelines import fit
+from tpuline.pipelines.planning import plan
+from tpuline.specs import InvalidInputError
+from tpuline.specs.accelerators import GENERATIONS
+from tpuline.specs.footprints import Footprint
+
+GIB = 1 << 30
+needs_libtpu = pytest.mark.skipif(not fit.can_compile(), reason="the tpu extra is not installed")
+
+
+def planned(spec, *arguments):
+    done = tpuline("plan", spec, *arguments, "--json")
+    assert "Traceback" not in done.stderr
+    return done.returncode, json.loads(done.stdout)
+
+
+@needs_libtpu
+def test_a_small_model_is_compiled_for_real_and_then_remembered(made, tmp_path):
+    changes = {"model": own("steady", 64), "train": {"batch_size": 512}}
+    spec = write_spec(
+        tmp_path / "s.yaml", made.source, "out", cloud={"accelerator": "v5e-8"}, **changes
+    )
+    status, first = planned(spec)
+    assert (status, first["fits"], first["cached"], first["topology"]) == (0, True, False, "2x4")
+    # A device holds 17 batches of 64 images. The convolution and its kernel's gradient take two
+    # operations for each of 27 inputs, 6 channels and 31 x 31 places; the rest adds less again.
+    assert 17 * 64 * 64 * 64 * 3 < first["hbm_bytes"] < first["hbm_limit_bytes"] == 15.75 * GIB
+    assert 1 < first["flops_per_step"] / (512 * 2 * 2 * 27 * 6 * 31 * 31) < 3
+    _, longer = planned(spec, "train.steps=300", "train.learning_rate=0.5")
+    assert (longer["cached"], longer["hbm_bytes"]) == (True, first["hbm_bytes"])
+    assert longer["cost_usd"] == pytest.approx(10 * first["cost_usd"])
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """In place of the compiler: 3 GiB, and 0.1 GiB for each example on a device of eight."""
+    asked = []
+
+    def answer(question):
+        asked.append(question.recipe.batch_size)
+        sizes = {"training": question.recipe.batch_size, "evaluation": question.eval_batch_size / 4}
+        largest = max(sizes, key=sizes.get)
+        size = round((3 + sizes[largest] / 80) * GIB)
+        return Footprint(hbm_bytes=size, largest=largest, flops=8 * 197e12, traffic_bytes=0)
+
+    monkeypatch.setattr(fit, "can_compile", lambda: True)
+    monkeypatch.setattr(fit, "_compile", answer)
+    monkeypatch.setattr(fit.metadata, "version", str)
+    return asked
+
+
+def on(accelerator, folder, source="absent", **train):
+    cloud = {"accelerator": accelerator, "max_cost_usd": 5}
+    return make_spec(source, folder, cloud=cloud, train=train)
+
+
+def test_a_suggestion_is_one_that_was_checked(compiled, tmp_path):
+    made = plan(on("v5e-8", tmp_path, batch_size=2048), examples=10**6)
+    assert (made.fits, made.cost_usd, compiled) == (False, None, [2048, 1024, 512])
+    assert "needs 28.60 GiB on each device, and a v5e device has 15.75 GiB" in made.reason
+    assert "Checked to fit, in 9.40 GiB: train.batch_size=512" in made.reason
+    tight = plan(on("v5e-8", tmp_path, batch_size=1000), examples=10**6)
+    assert (tight.fits, "5% should stay free" in tight.reason) == (False, True)
+    scoring = plan(on("v5e-8", tmp_path, batch_size=8, eval_batch_size=8192), examples=10**6)
+    assert scoring.suggestion.overrides == ("train.eval_batch_size=2048",)
+
+
+def test_the_cost_is_the_steps_time_at_the_slices_price(compiled, tmp_path):
+    made = plan(on("v5e-8", tmp_path, "gs://nobody/data", steps=1440))
+    # At 40% of the peak, a step of one second's work takes 2.5 s.
+    assert (made.hours, made.cost_usd) == pytest.approx((1, 8 * 1.2))
+    assert "1,281,167 training examples" in made.notes[0]
+    assert "above cloud.max_cost_usd" in made.notes[1]
+
+
+def test_without_the_extra_it_says_that_fit_was_not_checked(made, tmp_path, monkeypatch):
+    monkeypatch.setattr(fit, "find_spec", lambda name: name != "libtpu")
+    unchecked = plan(on("v3-8", tmp_path, made.source))
+    assert (unchecked.fits, unchecked.hbm_bytes, unchecked.classes) == (None, None, 3)
+    assert unchecked.reason.startswith("Fit was not checked")
+
+
+@pytest.mark.parametrize(
+    ("accelerator", "train", "words"),
+    [
+        ("v3-32", {"batch_size": 1000}, "among 32 devices of v3-32.*nearest size that does is 992"),
+        ("v4-8", {"batch_size": 6}, "among 4 devices"),
+        ("v6e-8", {"backend": "tensorflow", "batch_size": 3}, "not run on v6e.*\n.*does is 8"),
+        ("v5e-256", {"batch_size": 256}, "makes 24 shards, and each of 64 hosts"),
+    ],
+)
+def test_what_needs_no_compiler_is_refused_without_one(
+    made, tmp_path, compiled, accelerator, train, words
+):
+    with pytest.raises(InvalidInputError, match=words):
+        plan(on(accelerator, tmp_path, made.source, **train))
+    assert compiled == []
+
+
+@pytest.fixture
+def imagenet(tmp_path):
+    return shutil.copy(ROOT / "examples/resnet50-tpu.yaml", tmp_path)
+
+
+@pytest.mark.slow
+@needs_libtpu
+@pytest.mark.parametrize(
+    ("overrides", "multiply_adds"),
+    [((), 4.11e9), (("preset=efficientnet", "cloud.accelerator=v3-8"), 0.40e9)],
+    ids=["resnet50", "b0"],
+)
+def test_the_papers_recipes_fit_their_slices(imagenet, overrides, multiply_adds):
+    status, made = planned(imagenet, *overrides)
+    assert (status, made["fits"]) == (0, True)
+    # Forward and backward are three passes, of two operations for each multiply-add.
+    assert made["flops_per_step"] / made["batch_size"] == pytest.approx(6 * multiply_adds, rel=0.3)
+
+
+@pytest.mark.slow
+@needs_libtpu
+def test_b7_at_batch_1024_is_refused_on_one_chip(imagenet):
+    overrides = "preset=efficientnet", "model.name=efficientnet-b7", "train.batch_size=1024"
+    status, made = planned(imagenet, *overrides, "cloud.accelerator=v5e-1")
+    assert (status, made["fits"]) == (2, False)
+    assert made["suggestion"]["hbm_bytes"] < made["hbm_limit_bytes"] < made["hbm_bytes"]
+
+
+@pytest.mark.slow
+@needs_libtpu
+@pytest.mark.parametrize("family", GENERATIONS)
+def test_every_generation_refuses_too_much_and_takes_the_suggestion(tmp_path, family):
+    changes = {"model": own("wide", 64), "cloud": {"accelerator": f"{family}-32"}}
+    made = plan(make_spec("absent", tmp_path, train={"batch_size": 1 << 18}, **changes), 10**6)
+    assert made.fits is False
+    assert made.hbm_limit_bytes / 8 < made.suggestion.hbm_bytes < made.hbm_limit_bytes
