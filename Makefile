@@ -20,7 +20,7 @@ demo: install
 	$(BIN)/tpuline demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: install
 	$(BIN)/pytest -m slow

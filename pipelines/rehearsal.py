@@ -26,6 +26,7 @@ def prepare_rehearsal(spec: RunSpec) -> RunSpec:
         "precision": "bfloat16" if on_tpu and train.precision == "auto" else train.precision,
         "devices": _DEVICES,
         "steps": _STEPS,
+        "steps_per_call": train.most_steps,
         "batch_size": _DEVICES,
         "eval_batch_size": _DEVICES,
         "learning_rate": _RATE,

@@ -97,7 +97,7 @@ class Application:
     """A network of `keras.applications`."""
 
     module: str
-    """Has the network and its `preprocess_input`."""
+    """Has its `preprocess_input`."""
     function: str
     image_size: int
     smallest: int

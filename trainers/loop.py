@@ -102,7 +102,7 @@ class Loop:
             self.workload.freeze(model, frozen)
         with self.engine.scope():
             self._learner = Learner(model, self.workload, self.recipe)
-        self._steps = self.engine.compile(self._learner, self.settings.most_steps)
+        self._steps = self.engine.compile(self._learner)
         for group, arrays in state.items():
             self._steps.write(group, arrays)
 

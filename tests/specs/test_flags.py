@@ -52,7 +52,7 @@ def recipe(line):
 )
 def test_flags_become_the_recipe(line, expected):
     found = recipe(line)
-    assert {key: found.get(key) for key in expected} == pytest.approx(expected)
+    assert {key: found.get(key) for key in expected} == expected
 
 
 @pytest.mark.parametrize(

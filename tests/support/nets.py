@@ -45,7 +45,16 @@ class Means(keras.Model):
         return self.last(self.drop(keras.ops.mean(pixels, axis=(1, 2)) / 255))
 
 
+class SavedMeans(Means):
+    def get_config(self):
+        return {"classes": self.last.units}
+
+
 def subclassed(classes, image_size):
+    return SavedMeans(classes)
+
+
+def without_a_config(classes, image_size):
     return Means(classes)
 
 

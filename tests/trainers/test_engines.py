@@ -23,7 +23,7 @@ MODEL = ModelSpec(**own("steady"))
 SETUPS = {
     "tensorflow-4": {"devices": 4},
     "jax-1": {"backend": "jax"},
-    "jax-4": {"backend": "jax", "devices": 4, "profile": [3, 4]},
+    "jax-4": {"backend": "jax", "devices": 4, "steps_per_call": 3, "profile": [3, 4]},
 }
 
 

@@ -28,19 +28,15 @@ def with_slow_ones(quick):
 
 
 def test_every_application_is_listed():
-    modules = [getattr(keras.applications, n) for n in dir(keras.applications) if n.islower()]
     theirs = {name for name in dir(keras.applications) if name[0].isupper()}
-    assert modules
     assert {application.function for application in APPLICATIONS.values()} == theirs
-    for application in APPLICATIONS.values():
-        assert hasattr(getattr(keras.applications, application.module), application.function)
 
 
 @pytest.mark.parametrize("name", with_slow_ones("VGG16"))
 def test_an_application_gets_its_weights_and_its_own_preprocessing(name, tmp_path):
     application = APPLICATIONS[name]
     module, size = getattr(keras.applications, application.module), application.smallest
-    theirs = getattr(module, application.function)(
+    theirs = getattr(keras.applications, application.function)(
         include_top=False, weights=None, input_shape=(size, size, 3), pooling="avg"
     )
     pixels = np.random.default_rng(0).uniform(0, 255, (4, size, size, 3)).astype("float32")
@@ -101,7 +97,8 @@ def test_weights_of_another_network_are_refused_by_the_check(made, tmp_path):
         ("nets:with_nothing", "returned NoneType"),
         ("nets:with_a_slip", "failed: TypeError: steady.. missing"),
         ("nets:absent", "cannot be imported.*no attribute 'absent'"),
-        ("nest.py:steady", "there is no module nest in"),
+        ("nest.py:steady", "No module named 'nest'"),
+        ("nets:without_a_config", "cannot be saved: .* implement `get_config"),
     ],
 )
 def test_a_wrong_function_is_refused_by_the_check(made, tmp_path, function, words):

@@ -14,7 +14,7 @@ from tpuline.trainers.backbones.timm import Normalisation
 def features(pixels: Any, application: Application, weights: str | None) -> Any:
     module = getattr(keras.applications, application.module)
     try:
-        network = getattr(module, application.function)(
+        network = getattr(keras.applications, application.function)(
             include_top=False, weights=weights, input_shape=pixels.shape[1:]
         )
     except Exception as error:  # Keras reports a failed download as a bare Exception.

@@ -53,7 +53,7 @@ class OwnFunction:
         except Exception as error:  # The user's code may raise anything.
             raise InvalidInputError(
                 f"model.function: {self.path} cannot be imported ({explain(error)}). Correct the "
-                "name or the code."
+                "name, the code or its folder, model.code."
             ) from error
         return function
 

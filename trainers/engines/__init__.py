@@ -44,7 +44,7 @@ class Engine(Protocol):
     def scope(self) -> AbstractContextManager[Any]:
         """In which to make variables."""
 
-    def compile(self, learner: Learner, most_steps: int) -> Steps: ...
+    def compile(self, learner: Learner) -> Steps: ...
 
     def place(self, batch: Batch) -> Batch:
         """Start a batch on its way to the devices."""

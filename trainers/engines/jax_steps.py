@@ -28,6 +28,7 @@ class Program:
         self.learner = learner
         self.whole, self.split = shardings(devices)
         self.train = jax.jit(self._train, donate_argnums=0, out_shardings=self.whole)
+        self.step = jax.jit(self._learn, donate_argnums=0, out_shardings=self.whole)
         self.observe = jax.jit(self._observe, donate_argnums=0, out_shardings=self.whole)
         self.measure = jax.jit(self._measure, out_shardings=self.whole)
 
@@ -84,13 +85,20 @@ def shardings(devices: Sequence[Any]) -> tuple[NamedSharding, NamedSharding]:
 
 
 class JaxSteps:
-    def __init__(self, program: Program, most_steps: int) -> None:
+    def __init__(self, program: Program, most_steps: int | None) -> None:
+        """Without `most_steps`, steps are queued one by one, and not looped on the devices."""
         self._program, self._most_steps = program, most_steps
         self._state: State = {}
         for group, variables in program.learner.variables.items():
             self.write(group, [np.asarray(variable.numpy()) for variable in variables])
 
     def train(self, batches: Sequence[Batch], scalars: np.ndarray) -> np.ndarray:
+        if self._most_steps is None:
+            queued = []
+            for batch, row in zip(batches, scalars, strict=True):
+                self._state, loss = self._program.step(self._state, batch, row)
+                queued.append(loss)
+            return np.array(jax.device_get(queued))
         spare = self._most_steps - len(batches)
         self._state, losses = self._program.train(
             self._state,
@@ -101,7 +109,7 @@ class JaxSteps:
         return np.asarray(losses)[: len(batches)]
 
     def observe(self, batch: Batch) -> None:
-        # On a CPU, programs that are queued behind each other can starve their sums of threads.
+        # Waiting keeps batches from piling up on the devices.
         self._state = jax.block_until_ready(self._program.observe(self._state, batch))
 
     def measure(self, batch: Batch) -> Any:

@@ -42,6 +42,9 @@ class JaxEngine:
         self._devices = _devices(training, batch_size)
         self._split = shardings(self._devices)[1]
         first = self._devices[0]
+        # On a CPU, XLA's convolutions are three times slower inside a loop.
+        looped = first.platform != "cpu" or training.steps_per_call
+        self._most_steps = training.most_steps if looped else None
         self.hardware = Hardware(
             engine="jax",
             devices=len(self._devices),
@@ -55,8 +58,8 @@ class JaxEngine:
         host: AbstractContextManager[Any] = jax.default_device(jax.local_devices(backend="cpu")[0])
         return host
 
-    def compile(self, learner: Learner, most_steps: int) -> JaxSteps:
-        return JaxSteps(Program(learner, self._devices), most_steps)
+    def compile(self, learner: Learner) -> JaxSteps:
+        return JaxSteps(Program(learner, self._devices), self._most_steps)
 
     def place(self, batch: Batch) -> Batch:
         placed: Batch = jax.tree.map(

@@ -46,7 +46,7 @@ class TensorFlowEngine:
         scope: AbstractContextManager[Any] = self._strategy.scope()
         return scope
 
-    def compile(self, learner: Learner, most_steps: int) -> "TensorFlowSteps":
+    def compile(self, learner: Learner) -> "TensorFlowSteps":
         return TensorFlowSteps(learner, self._strategy, on_cpu=self.hardware.kind == "CPU")
 
     def place(self, batch: Batch) -> Batch:

@@ -117,6 +117,11 @@ def _own_network(function: OwnFunction, classes: int, size: int) -> keras.Model:
     values = ops.convert_to_numpy(ops.cast(outputs, "float32"))
     if values.min() >= 0 and np.allclose(values.sum(axis=1), 1, atol=1e-2):
         raise refusal("ends in a softmax, which the loss would apply again")
+    try:
+        model.to_json()
+    except (NotImplementedError, TypeError, ValueError) as error:
+        cause = " ".join(str(error).partition("Example:")[0].split())
+        raise refusal(f"cannot be saved: {cause.removesuffix('.')}") from error
     if not model.trainable_variables:
         raise refusal("has nothing to train")
     return model
