@@ -1,5 +1,6 @@
 """The commands that run the pipeline."""
 
+import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -71,6 +72,7 @@ def train(
     with session(as_json) as terminal:
         from tpuline.cli import views
         from tpuline.cli.chatter import diverted
+        from tpuline.specs import InvalidInputError
         from tpuline.specs.flags.translation import translate
 
         command = translate(context.args, os.environ)
@@ -81,7 +83,9 @@ def train(
             return
         from tpuline.pipelines import model_dir
 
-        for note in model_dir.prepare(command, needs_tpu=not smoke):
+        if command.mode == "eval" and (smoke or detach):
+            raise InvalidInputError("--mode=eval only scores. Remove --smoke and --detach.")
+        for note in model_dir.prepare(command, trains=command.mode != "eval" and not smoke):
             terminal.err.print(views.note(note))
         if command.mode == "eval":
             with diverted(terminal):
@@ -140,15 +144,19 @@ def _run(
         assist_chief(spec, lambda event: views.event(terminal, event))
         views.assisted(terminal)
         return EXIT_CODES["assisted"]
-    from tpuline.pipelines.local import run_local
+    from tpuline.pipelines.local import RunInterrupt, run_local
 
     unused = [key for key in ("cloud", "schedule", "notify") if getattr(spec, key)]
     if unused and not smoke:
         terminal.say(f"Running on this machine. Checked but not used: {', '.join(unused)}.", "dim")
-    result = run_local(
-        spec, lambda event: views.event(terminal, event), smoke=smoke, on_start=on_start
-    )
+    extra: dict[str, object] = {}
+    try:
+        show = functools.partial(views.event, terminal)
+        result = run_local(spec, show, smoke=smoke, on_start=on_start)
+    except RunInterrupt as interrupt:
+        result, extra = interrupt.result, {"findings": []}
     views.result(terminal, result, example)
-    extra = {"copies": views.copies(terminal, publish(result))} if publish else {}
+    if publish:
+        extra["copies"] = views.copies(terminal, publish(result))
     terminal.emit({**result.model_dump(mode="json"), **extra})
     return EXIT_CODES[result.outcome]

@@ -13,7 +13,7 @@ from tpuline.records.layout import plan_shards
 from tpuline.records.survey import Survey, survey
 from tpuline.specs.architectures import APPLICATIONS
 from tpuline.specs.errors import Finding, InvalidInputError, TpulineError, warning
-from tpuline.specs.fitting import require_a_shard_each, require_even_split
+from tpuline.specs.fitting import require_a_shard_each, require_even_split, require_suited
 from tpuline.specs.manifests import Inventory, TrainedModel
 from tpuline.specs.model import HUB_NAME, IMAGENET
 from tpuline.specs.progress import Progress, silent
@@ -38,15 +38,20 @@ def validate(spec: RunSpec, progress: Progress = silent, *, remember: bool = Fal
     if not found.inventory.examples["validation"]:
         findings = [f for f in found.inventory.findings if f.kind != "nothing_to_score"]
         raise InvalidInputError(f"data.source: in {spec.data.source}, {_ALL_LEAKED}.", findings)
-    settings, hosts = spec.train, spec.train.cluster.hosts if spec.train.cluster else 1
-    batch_size = batch_size_of(settings, found.inventory.examples["train"])
-    require_even_split(batch_size, (settings.devices or 1) * hosts)
-    if hosts > 1:
-        require_a_shard_each(training_shards(found), hosts)
+    require_splittable(spec, found)
     keras_file = spec.model.name in APPLICATIONS and spec.model.weights not in (None, IMAGENET)
     if spec.model.function or keras_file:
         require_buildable(spec, found.inventory)
     return found
+
+
+def require_splittable(spec: RunSpec, found: Survey) -> None:
+    """Among the devices and the hosts that `train` names."""
+    hosts = spec.train.cluster.hosts if spec.train.cluster else 1
+    batch_size = batch_size_of(spec.train, found.inventory.examples["train"])
+    require_even_split(batch_size, (spec.train.devices or 1) * hosts)
+    if hosts > 1:
+        require_a_shard_each(training_shards(found), hosts)
 
 
 def training_shards(found: Survey) -> int:
@@ -121,6 +126,11 @@ def _advice(spec: RunSpec, inventory: Inventory) -> Iterator[Finding]:
         )
     if spec.train.profile and spec.train.profile[0] > recipe.steps:
         warnings["late_profile"] = f"train.profile starts after the last step, {recipe.steps:,}"
+    if spec.cloud and spec.cloud.slice:
+        try:
+            require_suited(spec.cloud.slice, spec.train, recipe.batch_size, None)
+        except InvalidInputError as error:
+            warnings["unsuited_slice"] = f"`plan` will refuse this: {error}".replace("\n", " ")
     if spec.data.max_side and spec.data.max_side < recipe.image_size:
         warnings["small_max_side"] = (
             f"data.max_side ({spec.data.max_side:,}) is below the {recipe.image_size:,} pixels "

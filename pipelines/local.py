@@ -29,6 +29,12 @@ _TICK_SECONDS = 1.0
 _CPU_DEFAULTS = {"TF_ENABLE_ONEDNN_OPTS": "1"} if platform.machine() == "x86_64" else {}
 
 
+class RunInterrupt(KeyboardInterrupt):
+    def __init__(self, result: RunResult) -> None:
+        super().__init__(result.reason)
+        self.result = result
+
+
 def run_local(
     spec: RunSpec,
     on_event: Callable[[Event], None] | None = None,
@@ -40,13 +46,13 @@ def run_local(
 
     With `smoke` it is a rehearsal. `on_start` hears the run's id as soon as there is one.
     """
-    spec = anchored(spec, Path.cwd())
+    spec, on_event = anchored(spec, Path.cwd()), on_event or (lambda event: None)
     if spec.assists and not smoke:
         raise InvalidInputError(
             "train.cluster.host: only host 0 runs the pipeline. Use `tpuline run`."
         )
     with Workspace(Path(spec.output)).exclusive():
-        spec = prepare_rehearsal(spec) if smoke else spec
+        spec = prepare_rehearsal(spec, on_event) if smoke else spec
         run = _new_run(Workspace(Path(spec.output)))
         with run.running():
             storage.write_text(run.spec, spec.model_dump_json(indent=2) + "\n")
@@ -54,9 +60,9 @@ def run_local(
             try:
                 if on_start:
                     on_start(run.id)
-                _execute(run, smoke, on_event or (lambda event: None))
+                _execute(run, smoke, on_event)
             except KeyboardInterrupt:
-                raise KeyboardInterrupt(_result(spec, run, INTERRUPTED).reason) from None
+                raise RunInterrupt(_result(spec, run, INTERRUPTED)) from None
             return _result(spec, run)
 
 

@@ -10,7 +10,7 @@ from tpuline.components.checks import validate
 from tpuline.records.conversion import convert
 from tpuline.records.fake import write_fake_records
 from tpuline.specs.addresses import in_bucket
-from tpuline.specs.errors import InvalidInputError
+from tpuline.specs.errors import InvalidInputError, explain
 from tpuline.specs.flags.translation import OWN_FOLDER, Command
 from tpuline.specs.manifests import Scores
 from tpuline.specs.progress import Progress
@@ -20,14 +20,18 @@ from tpuline.trainers.engines.finding import has_tpu
 SPEC_FILE = "spec.json"
 
 
-def prepare(command: Command, needs_tpu: bool) -> list[str]:
-    """Saves the spec, for `runs`, `logs` and `cancel`. Returns what the user should know."""
+def prepare(command: Command, trains: bool) -> list[str]:
+    """Returns what the user should know."""
     spec, notes = command.spec, []
-    if needs_tpu and spec.train.tpu == "local" and command.mode != "eval" and not has_tpu():
+    if trains and spec.train.tpu == "local" and not has_tpu():
         raise InvalidInputError(
             "--tpu: this machine has no TPU. Name one with --tpu or TPU_NAME, or pass "
             "--use_tpu=false to train without."
         )
+    if trains and command.export_dir:
+        _require_writable(command.export_dir)
+    if command.mode == "eval":
+        notes.append("This scores the champion, whatever the flags say of the network.")
     if "checkpoint" in folders.contents(command.model_dir)[1]:
         notes.append(
             f"The TensorFlow 1 checkpoints in {command.model_dir} are not read or changed."
@@ -35,8 +39,19 @@ def prepare(command: Command, needs_tpu: bool) -> list[str]:
     with Workspace(Path(spec.output)).exclusive():
         if command.fake:
             write_fake_records(Path(spec.data.source), spec.data.classes or 0)
-        storage.write_text(Path(spec.output, SPEC_FILE), spec.model_dump_json(indent=2) + "\n")
+        if trains:  # For `runs`, `logs` and `cancel`, wherever the folder moves.
+            saved = spec.model_copy(update={"output": "."}).model_dump_json(indent=2)
+            storage.write_text(Path(spec.output, SPEC_FILE), saved + "\n")
     return notes
+
+
+def _require_writable(folder: str) -> None:
+    probe = f"{folder}/.tpuline-probe"
+    try:
+        folders.write(probe, b"")
+    except OSError as error:
+        raise InvalidInputError(f"--export_dir: {explain(error)}") from None
+    folders.remove(probe)
 
 
 def publish(command: Command, result: RunResult) -> list[str]:

@@ -4,8 +4,10 @@ import shutil
 from pathlib import Path
 
 from tpuline.cloud.workspace import Workspace
+from tpuline.components.checks import check_for_conversion, require_splittable, training_shards
 from tpuline.specs.fitting import engine_on, require_suited
-from tpuline.specs.recipe import BATCH_SIZE
+from tpuline.specs.progress import Progress
+from tpuline.specs.recipe import batch_size_of
 from tpuline.specs.run import GateSpec, RunSpec
 
 ON_THE_CPU = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
@@ -14,11 +16,14 @@ _DEVICES = _STEPS = 4
 _RATE = 1e-4
 
 
-def prepare_rehearsal(spec: RunSpec) -> RunSpec:
+def prepare_rehearsal(spec: RunSpec, progress: Progress) -> RunSpec:
     """It gets an empty output of its own, so it reuses no model and touches no champion."""
     train, tpu = spec.train, spec.cloud.slice if spec.cloud else None
+    found = check_for_conversion(spec, progress, remember=True)  # With the real run's settings.
+    require_splittable(spec, found)
     if tpu:
-        require_suited(tpu, train, train.batch_size or BATCH_SIZE, None)
+        batch_size = batch_size_of(train, found.inventory.examples["train"])
+        require_suited(tpu, train, batch_size, training_shards(found))
     on_tpu = bool(tpu or train.tpu)
     scores = train.eval_every or train.keep_best or train.patience
     changes = {
@@ -43,7 +48,6 @@ def prepare_rehearsal(spec: RunSpec) -> RunSpec:
     stage = Workspace(real.rehearsal)
     shutil.rmtree(stage.root, ignore_errors=True)
     stage.root.mkdir()
-    real.cache.mkdir(exist_ok=True)
     stage.cache.symlink_to(Path("..", real.cache.name))  # No image is decoded twice.
     return spec.model_copy(
         update={

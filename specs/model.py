@@ -124,7 +124,7 @@ class ModelSpec(Section):
                 raise conflict(
                     key,
                     "model.function builds the whole network, with its weights and its frozen "
-                    f"layers. Remove model.{key}, or the preset that sets it.",
+                    f"layers. Remove model.{key}.",
                 )
         return self
 

@@ -12,7 +12,7 @@ from tpuline.specs.training import Optimizer, Precision, Schedule, TrainSpec
 
 T = TypeVar("T")
 
-BATCH_SIZE = 32
+_BATCH_SIZE = 32
 # A few dozen photos make an epoch of one or two steps, so the default length has a floor.
 _MIN_STEPS = 100
 _EPOCHS = {"frozen": 10, "pretrained": 10, "scratch": 30}
@@ -81,7 +81,7 @@ class Recipe(BaseModel):
 
 
 def batch_size_of(train: TrainSpec, examples: int) -> int:
-    return train.batch_size or min(BATCH_SIZE, examples)
+    return train.batch_size or min(_BATCH_SIZE, examples)
 
 
 def derive_recipe(model: ModelSpec, train: TrainSpec, examples: int) -> Recipe:

@@ -68,6 +68,9 @@ class RunSpec(Section):
             if value is not None or key not in cls.model_fields
         }
         preset = PRESETS.get(str(given.get("preset")), {})
+        if isinstance(given.get("model"), Mapping) and given["model"].get("function"):
+            sizes = preset.get("model", {}).keys() & {"image_size", "centre_crop"}
+            preset = {**preset, "model": {key: preset["model"][key] for key in sizes}}
         return merge({**preset, "output": f"runs/{given.get('name')}"}, given)
 
     @field_validator("name")

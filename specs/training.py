@@ -14,6 +14,7 @@ Schedule = Literal["cosine", "step", "exponential", "polynomial", "constant"]
 Engine = Literal["tensorflow", "jax"]
 Precision = Literal["float32", "bfloat16"]
 
+_MOST_EPOCHS = 1e12
 _ADDRESS = r"[\w.-]+:\d{1,5}|\[[\da-fA-F:]+\]:\d{1,5}"
 
 
@@ -29,7 +30,8 @@ class ClusterSpec(Section):
 
     @model_validator(mode="after")
     def _can_meet(self) -> Self:
-        if not re.fullmatch(_ADDRESS, self.coordinator):
+        port = self.coordinator.rpartition(":")[2]
+        if not re.fullmatch(_ADDRESS, self.coordinator) or not 0 < int(port) < 1 << 16:
             raise conflict("coordinator", "write host 0's address and a port, as 10.0.0.2:8476.")
         if self.host >= self.hosts:
             raise conflict("host", f"hosts count from 0, so give 0 to {self.hosts - 1}.")
@@ -39,7 +41,7 @@ class ClusterSpec(Section):
 class TrainSpec(Section):
     """How to train. What is left unset is derived from the model and the data."""
 
-    epochs: float | None = Field(default=None, gt=0)
+    epochs: float | None = Field(default=None, gt=0, le=_MOST_EPOCHS)
     """Passes over the training split. Give this or `steps`."""
     steps: int | None = Field(default=None, gt=0)
     """Batches to train on. Give this or `epochs`."""
@@ -62,15 +64,15 @@ class TrainSpec(Section):
     """The peak rate for each 256 examples of the batch."""
     schedule: Schedule | None = None
     """How the rate falls after its warm-up. Unset: as suits the optimizer."""
-    warmup_epochs: float | None = Field(default=None, ge=0)
+    warmup_epochs: float | None = Field(default=None, ge=0, le=_MOST_EPOCHS)
     """The length of the rate's linear rise. Unset: as suits the schedule."""
     decay_rate: float | None = Field(default=None, gt=0, le=1)
     """The factor of each fall of the `exponential` schedule. Unset: 0.97."""
-    decay_epochs: float | None = Field(default=None, gt=0)
+    decay_epochs: float | None = Field(default=None, gt=0, le=_MOST_EPOCHS)
     """The epochs between its falls. Unset: 2.4."""
     ema: float | None = Field(default=None, gt=0, lt=1)
     """The decay of a moving average of the weights, which is then what is scored and exported."""
-    unfreeze_after: float | None = Field(default=None, gt=0)
+    unfreeze_after: float | None = Field(default=None, gt=0, le=_MOST_EPOCHS)
     """The epochs after which a frozen backbone learns too."""
     unfrozen_learning_rate: float | None = Field(default=None, gt=0)
     """The peak rate from then on. Unset: the default for a pretrained network."""

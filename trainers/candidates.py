@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 import numpy as np
 
@@ -11,10 +11,15 @@ from tpuline.trainers.engines import Steps
 from tpuline.trainers.learner import Learner, is_weight, learning_norms
 from tpuline.trainers.workload import Batch
 
+Arrays = list[np.ndarray]
+
+# Beside this, what a batch adds to a statistic is lost in rounding.
+_DWARFING = 2.0**100
+
 
 def candidate(
     learner: Learner, steps: Steps, batches: Callable[[], Iterable[Batch]], count: int
-) -> list[np.ndarray]:
+) -> Arrays:
     """A value for each of the model's variables. The devices keep what they had.
 
     With a moving average, that is the candidate. Otherwise the batch norms are measured again on
@@ -24,22 +29,35 @@ def candidate(
     variables, raw = learner.variables["model"], steps.read("model")
     if averages := steps.read("average"):
         return [averages.pop(0) if is_weight(v) else raw[n] for n, v in enumerate(variables)]
-    momenta = {
-        id(statistic): norm.momentum
+    statistics = {
+        id(statistic)
         for norm in learning_norms(learner.model)
         for statistic in (norm.moving_mean, norm.moving_variance)
-        if norm.momentum < 1
+        if not getattr(norm, "renorm", False)  # Those use their statistics as they learn.
     }
-    moving = {n: momenta[id(v)] for n, v in enumerate(variables) if id(v) in momenta}
-    if not moving:
+    if not statistics:
         return raw
-    steps.write("model", [array * 0 if n in moving else array for n, array in enumerate(raw)])
-    for batch in itertools.islice(batches(), count):
-        steps.observe(batch)
-    seen = steps.read("model")
+    stream = iter(batches())
+    first = next(stream)
+
+    def after(batches: Iterable[Batch], start: float = 0, reset: Container[int] = ()) -> Arrays:
+        steps.write(
+            "model", [np.full_like(a, start) if n in reset else a for n, a in enumerate(raw)]
+        )
+        for batch in batches:
+            steps.observe(batch)
+        return steps.read("model")
+
+    # A network may hold a norm still, or use it twice. So see which move, and what a batch keeps.
+    moved = after([first])
+    ours = (n for n, variable in enumerate(variables) if id(variable) in statistics)
+    moving = {n for n in ours if not np.array_equal(moved[n], raw[n])}
+    kept = after([first], _DWARFING, moving)
+    seen = after(itertools.islice(itertools.chain([first], stream), count), 0, moving)
     steps.write("model", raw)
-    # An average that starts from 0 falls short by a known factor.
-    return [seen[n] / (1 - moving[n] ** count) if n in moving else a for n, a in enumerate(raw)]
+    for n in moving:  # An average that starts from 0 falls short by a known factor.
+        raw[n] = seen[n] / (1 - (float(kept[n].flat[0]) / _DWARFING) ** count)
+    return raw
 
 
 def score(

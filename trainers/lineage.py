@@ -11,6 +11,18 @@ from tpuline.trainers.checkpoints import Checkpoints, has_checkpoints
 from tpuline.trainers.keys import model_key
 
 _LABEL = "checkpoints/training.json"
+# These decide where a run ends and which weights it keeps, but not what a step does.
+_SAME_COURSE = {"steps", "keep_best_every", "patience"}
+# The spec's words for those of the recipe that differ.
+_SPOKEN = {
+    "architecture": "model",
+    "decay_steps": "decay_epochs",
+    "engine": "backend",
+    "frozen_backbone": "freeze",
+    "frozen_steps": "unfreeze_after",
+    "keep_best_every": "keep_best or eval_every",
+    "warmup_steps": "warmup_epochs",
+}
 
 
 def open_checkpoints(
@@ -29,13 +41,13 @@ def open_checkpoints(
             differing.insert(0, "data")
         if model_key(theirs.records_key, theirs.recipe, origin) != other:
             differing.append("first weights or code")
-        if differing == ["steps"] and theirs.recipe.steps < ours.recipe.steps:
+        if set(differing) <= _SAME_COURSE and theirs.recipe.steps < ours.recipe.steps:
             shorter.append(f"{root}/{other}/checkpoints")
         else:
             differences.append(differing)
     folder = f"{root}/{key}/checkpoints"
     if differences and not shorter and not has_checkpoints(folder):
-        nearest = min(differences, key=len)
+        nearest = [_SPOKEN.get(name, name) for name in min(differences, key=len)]
         cause = "had more steps" if nearest == ["steps"] else f"differs in: {some_of(nearest)}"
         notify(Notice(f"Starting afresh. The nearest earlier training {cause}."))
     return Checkpoints(folder, every, shorter)

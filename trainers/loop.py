@@ -91,6 +91,9 @@ class Loop:
                 "builds the model has changed. Undo that, or change train.seed to start afresh."
             )
         self._position, self._best = checkpoint.position, checkpoint.arrays.pop("best", [])
+        if not self.recipe.keep_best_every:  # A shorter run may have kept its best.
+            self._best = []
+            self._advance(best_step=None)
         if self.logbook:
             self.logbook.write(self._position)
         return checkpoint.arrays
@@ -197,7 +200,8 @@ class Loop:
         with self._feeder(lambda: self.workload.validation(self.engine.part, size)) as batches:
             metrics = candidates.score(self._steps, weights, batches, self.workload.metrics)
         self._advance(scores=(*self._position.scores, ScorePoint(step=step, metrics=metrics)))
-        if self.recipe.keep_best_every and candidates.best_of(self._position.scores).step == step:
+        rivals = [s for s in self._position.scores if s.step in (step, self._position.best_step)]
+        if self.recipe.keep_best_every and candidates.best_of(rivals).step == step:
             self._best = weights
             self._advance(best_step=step)
 

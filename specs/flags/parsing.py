@@ -1,5 +1,6 @@
 """Reads the flags, a config file and `--params_override` into one set of typed values."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ _PARSERS: dict[type, Any] = {
     float: flags.FloatParser(),
     bool: flags.BooleanParser(),
 }
+_PAIR = re.compile(r"""(?:"[^"]*"|'[^']*'|[^,])+""")
 _EXAMPLES = {int: "a whole number", float: "a number", bool: "true or false"}
 
 
@@ -33,6 +35,8 @@ def parse(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
         raise _unknown(f"--{error.flagname}", error.flagname) from None
     except flags.Error as error:
         raise InvalidInputError(f"{error}. Write each flag as --name=value.") from None
+    if stray := next((word for word in rest if word.lower() in ("true", "false")), None):
+        raise InvalidInputError(f"'{stray}' belongs to no flag. Join it on, as in --use_tpu=false.")
     given = {name: registry[name].value for name in registry if registry[name].present}
     for alias, name in ALIASES.items():
         if alias in given and given.setdefault(name, given[alias]) != given.pop(alias):
@@ -47,7 +51,7 @@ def parse(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
 
 def _settings(flag: str, text: str) -> Mapping[str, Any]:
     """A YAML file; or, as an override, YAML, JSON or `a=1,b=2`."""
-    pairs = [part.partition("=") for part in text.split(",")]
+    pairs = [part.partition("=") for part in _PAIR.findall(text)]
     if flag == "params_override" and all(equals for _, equals, _ in pairs):
         return {key.strip(): value.strip().strip("'\"") for key, _, value in pairs}
     is_file = flag == "config_file" or text.endswith((".yaml", ".yml", ".json"))

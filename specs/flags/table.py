@@ -77,6 +77,7 @@ IDLE: dict[str, tuple[type, str]] = {
     "export_moving_average": (bool, _EXPORT),
     "add_warmup_requests": (bool, _EXPORT),
     "inference_batch_sizes": (str, _EXPORT),
+    **dict.fromkeys(("logtostderr", "alsologtostderr"), (bool, "each run has a log")),
     "dropblock_keep_prob": (float, "it belongs to --dropblock_groups"),
     "dropblock_size": (int, "it belongs to --dropblock_groups"),
 }

@@ -1,6 +1,7 @@
 """Turns the flags and the environment into a spec."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,13 +80,21 @@ def translate(arguments: Sequence[str], environment: Mapping[str, str]) -> Comma
     for flag, (_, reason) in IDLE.items():
         draft.idle(flag, reason)
 
-    name = str(given.get("model_name", ""))
+    name = str(given.get("model_name", "")).lower().replace("_", "-")
+    if depth := re.fullmatch(r"resnet-?(\d+)", name):
+        given.setdefault("resnet_depth", int(depth[1]))
+        if given["resnet_depth"] == int(depth[1]):
+            del given["model_name"]
     efficientnet = name.startswith("efficientnet") or bool(
         not name and "resnet_depth" not in given and _OF_EFFICIENTNET & given.keys()
     )
+    if efficientnet and not name:
+        draft.notes.append("The flags are EfficientNet's, so the network is efficientnet-b0.")
     (_efficientnet if efficientnet else _resnet)(draft)
     mode = draft.choice("mode", _MODES)
-    if mode == "train_and_eval":
+    if mode == "train" and not given.get("archive_ckpt"):
+        draft.idle("steps_per_eval", "--mode is train")
+    else:
         period = given.get("steps_per_eval", 6255 if efficientnet else 1251)
         draft.set("train.eval_every", period, "steps_per_eval")
     if "moving_average_decay" in given:
@@ -106,7 +115,8 @@ def translate(arguments: Sequence[str], environment: Mapping[str, str]) -> Comma
 
 def _resnet(draft: _Draft) -> None:
     draft.set("preset", "resnet50")
-    draft.set("model.name", f"resnet{draft.given.get('resnet_depth', 50)}", "resnet_depth")
+    if "resnet_depth" in draft.given:
+        draft.set("model.name", f"resnet{draft.given['resnet_depth']}", "resnet_depth")
     if draft.given.get("model_name") != "resnet":
         draft.idle("model_name", "it named the served model; --resnet_depth picks the network")
     for flag in ("optimizer", "lr_schedule", "survival_prob", "lars_weight_decay"):
@@ -123,7 +133,8 @@ def _resnet(draft: _Draft) -> None:
 def _efficientnet(draft: _Draft) -> None:
     given = draft.given
     draft.set("preset", "efficientnet")
-    draft.set("model.name", given.get("model_name", "efficientnet-b0"), "model_name")
+    if "model_name" in given:
+        draft.set("model.name", given["model_name"], "model_name")
     for flag in ("resnet_depth", "enable_lars", "poly_rate"):
         if given.get(flag):
             raise InvalidInputError(f"--{flag} is ResNet's. Remove it, or --model_name.")
@@ -176,7 +187,12 @@ def _places(draft: _Draft, environment: Mapping[str, str]) -> tuple[str, bool]:
         output = f"runs/{name}-{xxhash.xxh32_hexdigest(own.encode())}"
     draft.set("name", name)
     draft.set("output", output, "model_dir")
+    if not given.get("bigtable_instance"):
+        for part in ("project", "table", *BIGTABLE_OPTIONS):
+            draft.idle(f"bigtable_{part}", "there is no --bigtable_instance")
     if fake:
+        if given.get("data_dir") not in ("", "null"):
+            draft.idle("data_dir", "--fake_data is given")
         draft.notes.append("The data is fake, so the scores mean nothing.")
         draft.set("data.source", f"{output}/input")
         draft.set("data.classes", given.get("num_label_classes", 1000), "num_label_classes")

@@ -32,6 +32,9 @@ def test_a_rehearsal_uses_the_clouds_engine_and_promotes_nothing(spec):
     assert (
         "nearest size that does is 16" in answer("run", spec, *cloud, "--smoke", status=2)["reason"]
     )
+    assert (
+        "among 3 devices" in answer("run", spec, "train.devices=3", "--smoke", status=2)["reason"]
+    )
     result = answer("run", spec, *cloud, "train.batch_size=1024", "--smoke")
     assert (result["outcome"], result["version"], result["steps"]) == ("rehearsed", None, 4)
     assert [step["status"] for step in result["timeline"]] == ["done"] * 7
@@ -79,7 +82,7 @@ def test_two_hosts_run_one_spec_and_only_the_chief_promotes(spec):
 
 SMALL = ["--use_tpu=false", "--train_batch_size=8", "--image_size=8", "--num_cores=8"]
 # The presets' network, swapped for a small one.
-OWN = ["model.name=resnet18", "model.function=nets:noisy", f"model.code={ROOT}/tests/support"]
+OWN = ["model.function=nets:noisy", f"model.code={ROOT}/tests/support"]
 
 
 def test_train_fills_a_bucket_and_leaves_its_staged_input_out_of_the_exports(
@@ -99,15 +102,17 @@ def test_train_fills_a_bucket_and_leaves_its_staged_input_out_of_the_exports(
     assert Path(served, "saved_model.pb").is_file()
 
 
-def test_train_without_a_tpu_says_so(tmp_path, monkeypatch):
+def test_train_refuses_a_missing_tpu_and_a_useless_export_dir_at_once(tmp_path, monkeypatch):
     monkeypatch.delenv("TPU_NAME", raising=False)
     result = answer("train", "--fake_data", f"--model_dir={tmp_path}", status=2)
     assert "--use_tpu=false" in result["reason"]
+    flags = "--fake_data", f"--model_dir={tmp_path}", f"--export_dir={__file__}"
+    assert answer("train", *SMALL, *flags, status=2)["reason"].startswith("--export_dir: ")
 
 
 @pytest.mark.slow
 def test_train_continues_in_a_reused_directory_after_its_data_has_moved(made, tmp_path):
-    flags = [*SMALL, "--resnet_depth=18", f"--model_dir={tmp_path}", "--image_size=32"]
+    flags = [*SMALL, *OWN, f"--model_dir={tmp_path}"]
     data = copy_of(made.records.folder, tmp_path)
     answer("train", *flags, f"--data_dir={data}", "--train_steps=6")
     flags.append(f"--data_dir={data.rename(tmp_path / 'moved')}")

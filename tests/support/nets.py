@@ -58,6 +58,22 @@ def without_a_config(classes, image_size):
     return Means(classes)
 
 
+class Norms(layers.Layer):
+    """Holds one norm still, as Keras's guide to fine-tuning does, and uses another twice."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.still, self.twice = layers.BatchNormalization(), layers.BatchNormalization()
+
+    def call(self, x, training=False):
+        x = self.still(x, training=False)
+        return self.twice(x, training=training) + self.twice(x, training=training)
+
+
+def with_odd_norms(classes, image_size):
+    return keras.Sequential([Norms(), layers.GlobalAveragePooling2D(), layers.Dense(classes)])
+
+
 def wide(classes, image_size):
     """Takes some 30 MB of a device for each image of 64 pixels."""
     stack = [layers.Conv2D(2048, 1, activation="tanh"), layers.Conv2D(2048, 1, activation="tanh")]

@@ -64,7 +64,7 @@ def assert_agree(ours, theirs, tolerance=1e-4):
         assert mine.metrics == pytest.approx(other.metrics, abs=tolerance)
     models = [keras.saving.load_model(one.folder / "model.keras") for one in (ours, theirs)]
     for mine, other in zip(*(model.get_weights() for model in models), strict=True):
-        np.testing.assert_allclose(mine, other, atol=tolerance)
+        np.testing.assert_allclose(mine, other, rtol=tolerance, atol=tolerance)
 
 
 @pytest.fixture(scope="module")

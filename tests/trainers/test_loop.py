@@ -38,10 +38,10 @@ def drawn(part, step):
 
 @pytest.fixture
 def fit(made):
-    def fit(folder, on_step=lambda step: None, changes=None, frozen=False, **train):
+    def fit(folder, on_step=lambda step: None, changes=None, frozen=False, net="noisy", **train):
         defaults = {"steps": 12, "batch_size": 5, "flip": True, "learning_rate": 0.05}
         settings = TrainSpec(**defaults | {"checkpoint_every": 3} | train)
-        model = ModelSpec(**own("noisy"))
+        model = ModelSpec(**own(net))
         if frozen:
             model = model.model_copy(update={"freeze": "backbone"})
         recipe = derive_recipe(model, settings, 24)
@@ -135,6 +135,12 @@ def test_a_call_takes_many_steps_and_a_trace_covers_the_chosen_ones(fit, tmp_pat
     assert result.position.history[-1].loss < result.position.history[0].loss * 0.7
     # Each channel is 200 in one class of three and 40 in the others. A moving average is near 3.
     np.testing.assert_allclose(result.weights[2], 280 / 3, rtol=0.1)
+
+
+def test_a_norm_that_is_held_still_or_used_twice_gets_its_true_statistics(fit, tmp_path):
+    weights = fit(tmp_path, net="with_odd_norms", batch_size=24, learning_rate=1e-9).weights
+    assert (weights[2].tolist(), weights[3].tolist()) == ([0] * 3, [1] * 3)
+    np.testing.assert_allclose(weights[6], 280 / 3, rtol=0.1)
 
 
 def test_the_average_covers_weights_and_statistics_and_is_what_ships(fit, tmp_path):

@@ -96,7 +96,7 @@ def test_weights_of_another_network_are_refused_by_the_check(made, tmp_path):
         ("nets:with_ten_classes", r"\(3, 8\) gave \(2, 10\)"),
         ("nets:with_nothing", "returned NoneType"),
         ("nets:with_a_slip", "failed: TypeError: steady.. missing"),
-        ("nets:absent", "cannot be imported.*no attribute 'absent'"),
+        ("nets:absent", r"nets\.py has no absent"),
         ("nest.py:steady", "No module named 'nest'"),
         ("nets:without_a_config", "cannot be saved: .* implement `get_config"),
     ],

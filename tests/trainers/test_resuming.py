@@ -89,7 +89,7 @@ def test_more_steps_continue_and_anything_else_starts_afresh_and_says_so(run, ma
         ({"steps": 12, "learning_rate": 0.1}, "differs in: steps, learning_rate."),
         (
             {"model": own("noisy") | {"function": "edited:noisy", "code": str(code.parent)}},
-            "archit",
+            "differs in: model.",
         ),
     ]:
         assert run(tmp_path, **changes).manifest.resumed_from == 0
@@ -127,6 +127,14 @@ def test_another_machine_resumes_from_a_bucket_with_data_that_has_moved(
         "logs/events.out.tfevents",
         "logs/training.csv",
     ]
+
+
+def test_a_longer_run_may_choose_its_weights_in_another_way(run, tmp_path):
+    run(tmp_path, eval_every=1)
+    best = run(tmp_path, steps=8, keep_best=True, eval_every=4).manifest
+    assert (best.resumed_from, best.best_step) == (6, 8)
+    last = run(tmp_path, steps=9).manifest
+    assert (last.resumed_from, last.best_step, last.steps) == (8, None, 9)
 
 
 def test_two_processes_do_not_train_one_model(run, tmp_path):

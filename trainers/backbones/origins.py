@@ -49,12 +49,18 @@ class OwnFunction:
         module, _, name = self.path.partition(":")
         self._make_importable()
         try:
-            function: Callable[..., Any] = getattr(importlib.import_module(module), name)
+            loaded = importlib.import_module(module)
         except Exception as error:  # The user's code may raise anything.
             raise InvalidInputError(
                 f"model.function: {self.path} cannot be imported ({explain(error)}). Correct the "
                 "name, the code or its folder, model.code."
             ) from error
+        if not hasattr(loaded, name):
+            raise InvalidInputError(
+                f"model.function: {getattr(loaded, '__file__', module)} has no {name}. Correct the "
+                "name; or, if that file is not yours, give your module another name."
+            )
+        function: Callable[..., Any] = getattr(loaded, name)
         return function
 
     def _make_importable(self) -> None:
