@@ -5,12 +5,12 @@ from pathlib import Path
 from tpuline.cloud.workspace import Workspace
 from tpuline.components.checks import training_shards, validate
 from tpuline.pipelines import fit
-from tpuline.specs.accelerators import Slice
+from tpuline.specs.accelerators import SLICES, Slice
 from tpuline.specs.errors import InvalidInputError
 from tpuline.specs.fitting import engine_on, require_suited
 from tpuline.specs.footprints import Footprint, Question
 from tpuline.specs.manifests import Hardware, Part
-from tpuline.specs.progress import Notify, Progress, logged, silent
+from tpuline.specs.progress import Notice, Notify, Progress, logged, silent
 from tpuline.specs.recipe import derive_recipe
 from tpuline.specs.run import RunSpec
 
@@ -146,6 +146,8 @@ def _data(
 def _suggestion(
     question: Question, footprint: Footprint, cache: Path, notify: Notify
 ) -> Suggestion | None:
+    sizes = f"{gib(footprint.hbm_bytes)} of {gib(SLICES[question.accelerator].hbm_bytes)}"
+    notify(Notice(f"Too large: {sizes} a device. Looking for a batch that fits."))
     found = fit.smaller_that_fits(question, footprint, cache, notify)
     if found is None:
         return None

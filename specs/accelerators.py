@@ -45,7 +45,7 @@ GENERATIONS = {
     "v3": Generation(*_flat((8, 32, 64, 128, 256, 512, 1024, 2048), 2), 2, 15.48, 123, 900, 2.0),
     "v4": Generation(_CUBE_SIZES, _CUBES, 1, 30.75, 275, 1200, None),
     "v5e": Generation(*_LITE, 1, 15.75, 197, 819, 1.2),
-    "v5p": Generation(_CUBE_SIZES, _CUBES, 1, 95.73, 459, 2765, None),
+    "v5p": Generation(_CUBE_SIZES, _CUBES, 1, 95.74, 459, 2765, None),
     "v6e": Generation(*_LITE, 1, 31.25, 918, 1640, 2.7, runs_tensorflow=False),
     "7x": Generation(_CUBE_SIZES, _CUBES, 2, 94.75, 2307, 7370, None, runs_tensorflow=False),
 }

@@ -21,6 +21,8 @@ from tpuline.specs.training import TrainSpec
 from tpuline.trainers.job import Job
 from tpuline.trainers.stopping import on_sigterm
 
+# JAX's collectives print, and standard output may be for a JSON object alone.
+_STDERR = 2
 _NO_MEMORY = "It may have run out of memory: lower train.batch_size or model.image_size"
 _Message = Tick | Notice | StepSummary
 _MESSAGE: TypeAdapter[_Message] = TypeAdapter(_Message)
@@ -41,7 +43,7 @@ def launch(job: Job, progress: Progress, notify: Notify) -> None:
     with (
         open(ours, "rb") as messages,
         subprocess.Popen(
-            command, stdin=subprocess.PIPE, env=environment, pass_fds=[theirs]
+            command, stdin=subprocess.PIPE, env=environment, stdout=_STDERR, pass_fds=[theirs]
         ) as child,
         on_sigterm(child.terminate),
     ):

@@ -10,9 +10,11 @@ import sys
 import threading
 from pathlib import Path
 
-import tpuline.trainers.execution  # noqa: F401
-from tpuline.components.train import train
+from tpuline.components import train
 from tpuline.specs import RunSpec
+from tpuline.trainers.execution import execute
+
+train.launch = execute  # On any engine, the process that is killed is the one that trains.
 
 
 def die():
@@ -35,7 +37,7 @@ def attempt(spec, records, output, step=None, delay=None):
             else:
                 threading.Timer(delay, die).start()
 
-    train(records, spec.model, spec.train, output, progress)
+    train.train(records, spec.model, spec.train, output, progress)
     os._exit(0)
 
 

@@ -1,5 +1,6 @@
 """What resumes, what continues and what starts afresh, on a disk and in a bucket."""
 
+import os
 import random
 import shutil
 import subprocess
@@ -44,7 +45,7 @@ def test_a_run_that_is_killed_at_random_ends_as_an_unbroken_one(made, tmp_path, 
     spec = make_spec(made.source, tmp_path, model=own("noisy"), train=settings)
     script, seed = ROOT / "tests/support/killed_training.py", random.randrange(10**6)
     command = [sys.executable, script, spec.model_dump_json(), made.records.folder, str(seed)]
-    subprocess.run(command, check=True)
+    subprocess.run(command, check=True, env={**os.environ, "KERAS_BACKEND": spec.train.engine})
     [whole], [killed] = (tmp_path.glob(f"{name}/models/*") for name in ("whole", "killed"))
     assert storage.read_manifest(killed, TrainedModel).resumed_from > 0, seed
     assert_same_model(whole, killed)
