@@ -2,7 +2,7 @@
 
 TensorFlow's CPU kernels for a convolution's gradients work one image at a time, so on maps of a
 few pixels they spend their time moving the kernel. One product over the whole batch gives the same
-numbers several times sooner; `benchmarks/small_maps.py` measures it.
+numbers several times sooner; `benchmarks/loop.py` shows it on a spec with small images.
 """
 
 import functools
