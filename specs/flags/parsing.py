@@ -63,9 +63,9 @@ def _settings(flag: str, text: str) -> Mapping[str, Any]:
         ) from None
     except yaml_text.YamlError as error:
         raise InvalidInputError(f"--{flag}: {text}:{error.line}: {error}") from None
-    if not isinstance(settings, dict | None):
+    if not isinstance(settings, dict):
         raise InvalidInputError(f"--{flag}: {text} holds no settings. Write them as name: value.")
-    return settings or {}
+    return settings
 
 
 def _typed(given: Mapping[str, Any], place: str) -> dict[str, Any]:

@@ -131,6 +131,7 @@ def test_a_flag_with_no_meaning_gets_a_note():
         (f"{PLACES} --tpu=a --master=b", "one flag, and differ"),
         (f"{PLACES} --bigtable_instance=i", "--bigtable_project is required"),
         (f"{PLACES} --config_file=absent.yaml", "cannot read absent.yaml"),
+        (f"{PLACES} --config_file=/dev/null", "holds no settings"),
         (f"{PLACES} --export_dir=s3://b", "--export_dir: 's3://b' is neither"),
     ],
 )
