@@ -47,8 +47,10 @@ def test_manifests_that_cannot_be_used(tmp_path, content, words):
 
 def test_an_output_folder_takes_one_run_at_a_time(tmp_path):
     workspace = Workspace(tmp_path)
-    with workspace.exclusive():
-        assert workspace.in_use()
+    run = workspace.run("first")
+    with workspace.exclusive(), run.running():
+        assert run.alive()
         with pytest.raises(TpulineError, match="in use"), Workspace(tmp_path).exclusive():
             pass
-    assert not workspace.in_use()
+    with workspace.exclusive():
+        assert not run.alive()

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from pictures import reference_image
+from projects import recipe_of
 from safetensors.numpy import load_file, save_file
 from timm_files import write_random_weights
 
@@ -24,7 +25,7 @@ def test_hub_weights_give_the_logits_that_timm_gives(name):
         if os.environ.get("CI") or isinstance(error, InvalidInputError):
             raise
         pytest.skip(str(error))
-    model = build_classifier(name, 1000, 160, pretrained)
+    model = build_classifier(recipe_of(model={"name": name, "image_size": 160}), 1000, pretrained)
     tensors = load_file(pretrained.path)
     model.get_layer(HEAD).set_weights([tensors["fc.weight"].T, tensors["fc.bias"]])
     logits = model(reference_image()[None].astype("float32")).numpy()[0]
@@ -36,7 +37,7 @@ def test_a_local_file_loads_and_its_config_sets_the_normalisation(weights, tmp_p
     config = {"architecture": "resnet18", "pretrained_cfg": {"mean": [0.5] * 3, "std": [0.25] * 3}}
     (tmp_path / "config.json").write_text(json.dumps(config))
     pretrained = find_pretrained(ModelSpec(weights=str(tmp_path / "model.safetensors")))
-    model = build_classifier("resnet18", 2, 32, pretrained)
+    model = build_classifier(recipe_of(model={"image_size": 32}), 2, pretrained)
     white = np.full((1, 1, 1, 3), 255, "float32")
     np.testing.assert_allclose(model.get_layer("normalise")(white), np.full_like(white, 2), 1e-6)
     kernel = model.get_layer("layer3_0_conv1").kernel.numpy()
