@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tpuline.specs.errors import InvalidInputError, TpulineError
+from tpuline.specs.errors import InvalidInputError, TpulineError, first_line
 
 
 def download(repo: str, filename: str, revision: str | None = None) -> Path:
@@ -26,7 +26,7 @@ def download(repo: str, filename: str, revision: str | None = None) -> Path:
             "Check the name, or set HF_TOKEN."
         ) from None
     except Exception as error:  # The hub's client passes on its HTTP library's own errors.
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise TpulineError(
             f"model.weights: could not download {filename} of {repo} ({cause}). Check the name "
             "and the connection, give a local .safetensors file, or set model.weights to null."

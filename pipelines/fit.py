@@ -15,7 +15,7 @@ from tpuline.specs.errors import InvalidInputError, TpulineError
 from tpuline.specs.footprints import Footprint, Question
 from tpuline.specs.progress import Notice, Notify
 from tpuline.specs.recipe import Recipe
-from tpuline.trainers.backbones.origins import OwnFunction
+from tpuline.trainers.backbones.origins import own_function
 
 # Memory fragments, and the runtime keeps some for itself.
 USABLE_SHARE = 0.95
@@ -62,7 +62,8 @@ def fits(question: Question, footprint: Footprint) -> bool:
 def footprint_of(question: Question, cache: Path, notify: Notify) -> tuple[Footprint, bool]:
     """The answer, and whether it came from the cache."""
     name = question.recipe.architecture
-    code = OwnFunction(name, question.code).key if ":" in name else None
+    function = own_function(question.recipe, question.code)
+    code = function.key if function else None
     versions = [__version__, *map(metadata.version, _TOOLS)]
     file = f"{storage.key_of(question.model_dump(exclude={'code'}), code, versions)}.json"
     try:

@@ -61,6 +61,11 @@ def missing_extra(place: str, extra: str) -> InvalidInputError:
     )
 
 
+def first_line(error: BaseException) -> str:
+    """Of a library's message, which may go on for pages."""
+    return str(error).strip().partition("\n")[0]
+
+
 def explain(error: BaseException) -> str:
     """The cause of any failure, as a user should read it."""
     if isinstance(error, TpulineError):

@@ -18,7 +18,7 @@ from tpuline.specs.accelerators import SLICES, Slice
 from tpuline.specs.errors import TpulineError, explain
 from tpuline.specs.footprints import Footprint, Question
 from tpuline.specs.manifests import Records
-from tpuline.trainers.backbones.origins import OwnFunction
+from tpuline.trainers.backbones.origins import own_function
 from tpuline.trainers.engines.jax_steps import Program
 from tpuline.trainers.learner import Learner, computing_in
 from tpuline.trainers.tasks.classification import task
@@ -33,7 +33,7 @@ def measure(question: Question) -> Footprint:
     tpu, recipe = SLICES[question.accelerator], question.recipe
     classes = tuple(map(str, range(question.classes)))
     records = Records(key="", classes=classes, examples={}, shards=())
-    origin = OwnFunction(recipe.architecture, question.code) if ":" in recipe.architecture else None
+    origin = own_function(recipe, question.code)
     workload = task.workload(Path(), records, recipe, origin)
     with computing_in(recipe.precision or "bfloat16"):
         program = Program(Learner(workload.build(), workload, recipe), _devices(tpu))

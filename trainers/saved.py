@@ -8,7 +8,7 @@ from tpuline.cloud import storage
 from tpuline.cloud.workspace import KERAS_FILE
 from tpuline.specs.errors import TpulineError
 from tpuline.specs.manifests import TrainedModel
-from tpuline.trainers.backbones.origins import OwnFunction
+from tpuline.trainers.backbones.origins import own_function
 from tpuline.trainers.tasks.classification.model import build_classifier
 
 
@@ -18,11 +18,10 @@ def load_network(folder: Path, trained: TrainedModel) -> keras.Model:
             f"{damaged} is missing or has changed since training. "
             "Run again to have it rebuilt from its checkpoint."
         )
-    recipe = trained.recipe
-    if ":" not in recipe.architecture:
+    function = own_function(trained.recipe, trained.code)
+    if function is None:
         return keras.saving.load_model(folder / KERAS_FILE, compile=False)
     # Only the user's own function can be relied on to make the user's own layers.
-    function = OwnFunction(recipe.architecture, trained.code)
-    network = build_classifier(recipe, len(trained.classes), function)
+    network = build_classifier(trained.recipe, len(trained.classes), function)
     network.load_weights(folder / KERAS_FILE)
     return network

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from tpuline.specs.architectures import Application
-from tpuline.specs.errors import InvalidInputError, TpulineError
+from tpuline.specs.errors import InvalidInputError, TpulineError, first_line
 from tpuline.specs.model import IMAGENET
 from tpuline.trainers.backbones.timm import Normalisation
 
@@ -18,7 +18,7 @@ def features(pixels: Any, application: Application, weights: str | None) -> Any:
             include_top=False, weights=weights, input_shape=pixels.shape[1:]
         )
     except Exception as error:  # Keras reports a failed download as a bare Exception.
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         if weights is None:
             raise
         if weights == IMAGENET:

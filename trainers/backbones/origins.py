@@ -15,6 +15,7 @@ from tpuline.cloud import storage
 from tpuline.specs.architectures import APPLICATIONS
 from tpuline.specs.errors import InvalidInputError, explain
 from tpuline.specs.model import IMAGENET, ModelSpec
+from tpuline.specs.recipe import Recipe
 from tpuline.trainers.backbones.timm import Pretrained, find_pretrained
 
 
@@ -71,6 +72,11 @@ class OwnFunction:
 
 
 Origin = Pretrained | KerasWeights | OwnFunction
+
+
+def own_function(recipe: Recipe, folder: str | None) -> OwnFunction | None:
+    """None for a built-in network. Only an import path has a colon."""
+    return OwnFunction(recipe.architecture, folder) if ":" in recipe.architecture else None
 
 
 def find_origin(model: ModelSpec) -> Origin | None:

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from jax.experimental import multihost_utils
 
-from tpuline.specs.errors import InvalidInputError
+from tpuline.specs.errors import InvalidInputError, first_line
 from tpuline.specs.manifests import Hardware
 from tpuline.specs.training import TrainSpec
 from tpuline.trainers.engines import precision_of
@@ -95,7 +95,7 @@ def _devices(training: TrainSpec, batch_size: int) -> list[Any]:
     try:
         devices: list[Any] = jax.devices("tpu" if training.tpu else None)
     except RuntimeError as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise InvalidInputError(
             f"train.tpu: JAX finds no TPU ({cause}). Check that no other process holds it, and "
             "that JAX_PLATFORMS is not set."

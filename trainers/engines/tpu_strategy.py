@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import tensorflow as tf
 
-from tpuline.specs.errors import InvalidInputError
+from tpuline.specs.errors import InvalidInputError, first_line
 from tpuline.specs.training import TrainSpec
 
 _CONNECT_SECONDS = 15
@@ -26,7 +26,7 @@ def tpu_strategy(training: TrainSpec) -> tuple[tf.distribute.Strategy, str]:
             ).close()
             tf.config.experimental_connect_to_cluster(resolver)
     except Exception as error:  # The resolver passes on the errors of several clients.
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise InvalidInputError(
             f"train.tpu: cannot reach {training.tpu} ({cause}). Check that it is running, and its "
             "name, train.tpu_zone and train.tpu_project. On a TPU VM, write local."

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tpuline.cloud import storage
 from tpuline.cloud.workspace import SERVING_FILE
-from tpuline.specs.errors import TpulineError
+from tpuline.specs.errors import TpulineError, first_line
 from tpuline.specs.manifests import Serving
 from tpuline.specs.recipe import Recipe
 from tpuline.trainers.tasks.classification.scores import TOP_K
@@ -68,7 +68,7 @@ class ServedModel:
                 link.symlink_to(folder.absolute())
                 self._loaded = tf.saved_model.load(str(link))
         except Exception as error:  # Damage surfaces as many kinds, from protobuf and TensorFlow.
-            cause = str(error).strip().partition("\n")[0]
+            cause = first_line(error)
             raise TpulineError(
                 f"{folder} does not load ({cause}). Copy the folder again, whole."
             ) from error
