@@ -6,22 +6,53 @@ import sys
 import tempfile
 import threading
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from kfp import components, local
+from tpuline.pipelines.fork_server import ForkServer
 
-from tpuline.pipelines.compiler import compile_pipeline
-from tpuline.specs.run import RunSpec
-from tpuline.storage.atomic import write_text
-from tpuline.storage.workspace import RunFolder
+if TYPE_CHECKING:
+    from tpuline.specs.run import RunSpec
 
 
-def execute(run: RunFolder, smoke: bool, promote: bool) -> None:
-    compiled = run.path / "pipeline.yaml"
+def execute(folder: Path, smoke: bool, promote: bool) -> None:
+    # It starts before the slow imports below. macOS's system libraries are not safe to fork.
+    server = ForkServer() if sys.platform == "linux" else None
+    from kfp import components, local
+
+    from tpuline.pipelines.compiler import compile_pipeline
+    from tpuline.specs.run import RunSpec
+    from tpuline.storage.atomic import write_text
+    from tpuline.storage.workspace import RunFolder
+
+    run, compiled = RunFolder(folder), folder / "pipeline.yaml"
     spec = RunSpec.model_validate_json(run.spec.read_bytes())
     write_text(compiled, compile_pipeline(spec, smoke=smoke, promote=promote))
     _point_python3_here()
+    if server:
+        _fork_steps(server, spec)
     local.init(local.SubprocessRunner(use_venv=False), str(run.path / "kfp"), raise_on_error=False)
     components.load_component_from_file(str(compiled))(run_id=run.id)
+
+
+def _fork_steps(server: ForkServer, spec: "RunSpec") -> None:
+    """Have KFP start steps through `server`. Only those that need TensorFlow wait for it."""
+    from kfp.local import subprocess_task_handler
+
+    from tpuline.trainers.cpu_kernels import has_large_batches, wants_onednn
+
+    start_shell = subprocess_task_handler.run_local_subprocess
+    waiting = {"train_op", "evaluate_op", "export_op", *["validate_op"] * bool(spec.model.function)}
+    # TensorFlow settles on its kernels when it is imported, and training may want others.
+    own_kernels = wants_onednn(has_large_batches(spec.model, spec.train)) != wants_onednn(False)
+
+    def start(full_command: list[str], env_vars: dict[str, str] | None = None) -> int:
+        _shell, _options, _script, source, *arguments = full_command
+        step = arguments[arguments.index("--function_to_execute") + 1]
+        if (step == "train_op" and own_kernels) or not server.is_ready(wait=step in waiting):
+            return start_shell(full_command, env_vars)
+        return server.run(source, arguments)
+
+    subprocess_task_handler.run_local_subprocess = start
 
 
 def _point_python3_here() -> None:
@@ -52,4 +83,4 @@ def _exit_with_parent() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    execute(RunFolder(Path(sys.argv[1])), "smoke" in sys.argv[2:], "promote" in sys.argv[2:])
+    execute(Path(sys.argv[1]), "smoke" in sys.argv[2:], "promote" in sys.argv[2:])
