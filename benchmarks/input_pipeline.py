@@ -18,7 +18,7 @@ from tpuline.specs.manifests import Records
 from tpuline.specs.sections import resolve_recipe
 from tpuline.storage.manifests import Stored
 from tpuline.trainers import input_pipeline
-from tpuline.trainers.tasks.classification.inputs import training_batches
+from tpuline.trainers.classifiers.inputs import training_batches
 from tpuline.trainers.workload import SINGLE_HOST
 
 BATCH, BATCHES = 32, 60

@@ -26,9 +26,9 @@ from tpuline.records.tfrecord import frame
 from tpuline.specs import TrainSpec
 from tpuline.specs.manifests import Records, Shard
 from tpuline.trainers import input_pipeline
+from tpuline.trainers.classifiers.inputs import mixup
 from tpuline.trainers.engines.jax_engine import JaxEngine
 from tpuline.trainers.prefetcher import Prefetcher
-from tpuline.trainers.tasks.classification.inputs import mixup
 
 BATCH, HOST_CALLS = 1024, 201
 MODULE_PATHS = "trainers/reading.py", "trainers/input_pipeline.py"

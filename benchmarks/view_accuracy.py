@@ -11,12 +11,13 @@ from tpuline.records.images.decoder import to_jpeg
 from tpuline.specs import ModelSpec, TrainSpec
 from tpuline.specs.dataset import DatasetInfo
 from tpuline.specs.sections import resolve_recipe
+from tpuline.trainers.classifiers.network import HEAD, build_classifier
+from tpuline.trainers.classifiers.preprocessing import random_crop
 from tpuline.trainers.engines.tensorflow_engine import forward_step
-from tpuline.trainers.tasks.classification.model import HEAD, build_classifier
-from tpuline.trainers.tasks.classification.preprocessing import random_crop
 from tpuline.trainers.weights.model_init import find_model_init
 
 CASES = (("smooth", None), ("fast", None), ("fast", 320))
+MODEL = ModelSpec(weights="hf://timm/resnet18.a1_in1k")
 DATASET = DatasetInfo(task="classification", examples={"train": 1})
 
 
@@ -24,16 +25,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="one JPEG of each ImageNet class, in their order")
     files = [path.read_bytes() for path in sorted(parser.parse_args().photos.glob("*.JPEG"))]
-    pretrained = find_model_init(DATASET.task, ModelSpec())
-    model = build_classifier(
-        resolve_recipe(ModelSpec(), TrainSpec(), DATASET), len(files), pretrained
-    )
+    pretrained = find_model_init(DATASET.task, MODEL)
+    model = build_classifier(resolve_recipe(MODEL, TrainSpec(), DATASET), len(files), pretrained)
     tensors = load_file(pretrained.path)
     model.get_layer(HEAD).set_weights([tensors["fc.weight"].T, tensors["fc.bias"]])
     forward = forward_step(model)
 
     for preprocessing, max_side in CASES:
-        recipe = resolve_recipe(ModelSpec(), TrainSpec(preprocessing=preprocessing), DATASET)
+        recipe = resolve_recipe(MODEL, TrainSpec(preprocessing=preprocessing), DATASET)
         stored = tf.data.Dataset.from_tensor_slices([to_jpeg(file, max_side) for file in files])
         crops = stored.enumerate().map(lambda n, jpeg, r=recipe: random_crop(jpeg, r, [n, n]))
         logits = np.concatenate([forward(batch) for batch in crops.batch(50)])

@@ -48,6 +48,8 @@ def show_result(terminal: Terminal, run: RunResult, example: Path | None = None)
         "test": run.test_metrics and format_metrics(run.test_metrics),
         "export": export,
         "curves": run.training_logs and f"{short_path(run.training_logs)} (for TensorBoard)",
+        "labels": run.suspect_labels
+        and f"{short_path(run.suspect_labels)} (those that may be wrong)",
         "report": browser_address(short_path(run.report)),
         "console": run.console,
         "cost": run.cost_usd and f"{run.cost_usd} for the machines (estimated)",

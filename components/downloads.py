@@ -17,5 +17,6 @@ def download_records(step: StepContext, folder: Path, *splits: Split) -> Path:
 
 
 def download_model(step: StepContext, folder: Path) -> Path:
-    download_input(step.store.read(folder, TrainedModel).code, step.store)
-    return step.store.download(folder, (MANIFEST, KERAS_FILE))
+    trained = step.store.read(folder, TrainedModel)
+    download_input(trained.code, step.store)
+    return step.store.download(folder, (MANIFEST, KERAS_FILE, *trained.extra_files))

@@ -7,7 +7,6 @@ from kfp.dsl import ClassificationMetrics, Dataset, Input, Metrics, Model, Outpu
 
 from tpuline.components.context import step_context
 from tpuline.components.downloads import download_model, download_records
-from tpuline.components.error_analysis import write_error_analysis
 from tpuline.components.wrapping import component
 from tpuline.records.integrity import require_task, require_training_records
 from tpuline.specs.manifests import EvalMetrics, Evaluation, Records, TrainedModel
@@ -18,6 +17,7 @@ from tpuline.specs.tasks import task_spec
 from tpuline.storage.atomic import atomic_write
 from tpuline.storage.manifests import read_manifest, write_manifest
 from tpuline.storage.workspace import RESULTS_FILE
+from tpuline.trainers.error_analysis import write_error_analysis
 from tpuline.trainers.example_results import write_results
 from tpuline.trainers.tasks import KerasPredictor, task_model
 
@@ -35,6 +35,8 @@ def evaluate(
     destination: Path,
     batch_size: int | None = None,
     progress: Progress = silent,
+    *,
+    feature_cache: str | None = None,
 ) -> Evaluation:
     """`model` is the folder that `train` wrote. A test split is evaluated but never gated on."""
     from tpuline.trainers.export.keras_file import load_keras_model
@@ -45,8 +47,8 @@ def evaluate(
     require_training_records(trained, data, records)
     task, network = task_model(data.task), load_keras_model(model, trained)
     size = batch_size or min(trained.recipe.batch_size, _MAX_BATCH_SIZE)
-    predictor = KerasPredictor(network, trained, size)
-    validation, sample, analyse_errors, results = task.evaluate(
+    predictor = KerasPredictor(network, trained, size, model, feature_cache)
+    validation, sample, analyse_errors, results, _ = task.evaluate(
         predictor, records, data, "validation", progress
     )
     test = None
@@ -91,7 +93,14 @@ def run_task(
         batch_size = TrainSpec.model_validate_json(training).eval_batch_size
         model = download_model(step, step.folder(trained))
         shards = download_records(step, step.folder(records), "validation", "test")
-        result = evaluate(model, shards, step.run.evaluation, batch_size, step.progress).validation
+        result = evaluate(
+            model,
+            shards,
+            step.run.evaluation,
+            batch_size,
+            step.progress,
+            feature_cache=step.workspace.feature_cache,
+        ).validation
         metrics.uri = confusion.uri = step.store.upload(step.run.evaluation)
         _log_to_kfp(result, metrics, confusion)
         summary = format_evaluation(result.metrics, result.evaluated, result.task)

@@ -25,7 +25,7 @@ from tpuline.storage.workspace import (
     SERVING_FILE,
     TRAINING_FILE,
 )
-from tpuline.trainers.tasks import ExportPredictor, task_model
+from tpuline.trainers.tasks import ExportPredictor, KerasPredictor, task_model
 
 
 def export(
@@ -47,10 +47,11 @@ def export(
     task, network = task_model(data.task), load_keras_model(model, trained)
     expected = np.load(evaluation / SAMPLE_FILE)
     with atomic_folder(destination) as folder:
-        task.export(network, trained, records, data, folder / SAVED_MODEL)
+        task.export(KerasPredictor(network, trained, 1, model), records, data, folder / SAVED_MODEL)
         predictor = ExportPredictor(SavedModelRunner(folder / SAVED_MODEL), trained.classes)
         difference = task.check_export(predictor, expected, records, data, progress)
-        shutil.copyfile(model / KERAS_FILE, folder / KERAS_FILE)
+        for name in (KERAS_FILE, *trained.extra_files):
+            shutil.copyfile(model / name, folder / name)
         for path in filter(Path.exists, (records / INDEX_FILE, evaluation / RESULTS_FILE)):
             shutil.copyfile(path, folder / path.name)
         network.save_weights(folder / "model.weights.h5")

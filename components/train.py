@@ -65,15 +65,20 @@ def job_for(
     records: Path,
     model: ModelSpec,
     training: TrainSpec,
-    output: str | Path,
+    output: str | Path | Workspace,
     recipe: Recipe | None = None,
 ) -> TrainJob:
     data = read_manifest(records, Records)
     recipe = recipe or resolve_recipe(model, training, data)
     key = model_key(data.key, recipe, find_model_init(data.task, model))
-    folder = Workspace(Path(output)).model(key)
+    workspace = Workspace.of(output)
     return TrainJob(
-        records=str(records), recipe=recipe, model=model, training=training, folder=str(folder)
+        records=str(records),
+        recipe=recipe,
+        model=model,
+        training=training,
+        folder=str(workspace.model(key)),
+        feature_cache=workspace.feature_cache,
     )
 
 
@@ -107,7 +112,7 @@ def _summary(stored: Stored[TrainedModel]) -> str:
         return summary
     if trained.resumed_from:
         summary += f"; resumed from step {trained.resumed_from:,}"
-    if trained.input_wait is not None:
+    if trained.input_wait is not None and not trained.analysis:
         summary += f"; waited for input {trained.input_wait:.0%} of the time"
         if trained.input_wait >= _HIGH_INPUT_WAIT and task_spec(recipe.task).info.reads_images:
             summary += " (data.max_side makes large images quicker to read)"
@@ -138,7 +143,9 @@ def run_task(
 def finish_step(step: StepContext, stored: Stored[TrainedModel], artifact: Model) -> None:
     artifact.uri = step.store.address(stored.folder)
     artifact.metadata.update(stored.manifest.recipe.model_dump(mode="json", exclude_none=True))
-    step.record("reused" if stored.reused else "done", _summary(stored))
+    analysis = stored.manifest.analysis
+    findings = [leak.finding() for leak in analysis.leaks] if analysis else []
+    step.record("reused" if stored.reused else "done", _summary(stored), findings)
 
 
 @component

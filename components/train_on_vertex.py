@@ -218,7 +218,7 @@ def run_task(
         train_spec = TrainSpec.model_validate_json(training)
         download_model_init(model_spec, step.store)
         folder, recipe = download_records(step, step.folder(records)), planned_recipe(step, planned)
-        job = job_for(folder, model_spec, train_spec, step.workspace.root, recipe)
+        job = job_for(folder, model_spec, train_spec, step.workspace, recipe)
         finish_step(step, Launcher(step, job, Path(resources)).train(), trained)
 
 

@@ -20,7 +20,13 @@ from tpuline.storage.workspace import (
     TRAINING_FILE,
     Workspace,
 )
-from tpuline.trainers.tasks import EvalOutput, ExportPredictor, task_model
+from tpuline.trainers.tasks import (
+    EvalOutput,
+    ExportPredictor,
+    KerasPredictor,
+    Predictor,
+    task_model,
+)
 
 
 def diff_with_version(
@@ -56,20 +62,38 @@ def diff_with_version(
     before = dict(zip(trained.classes, trained.train_counts, strict=True))
     after = dict(zip(records.classes, records.train_counts, strict=True))
     changes = diff_class_counts(records.task, before, after, number)
-    return IndexDiff(changes, np.zeros(records.examples["validation"], bool))
+    return IndexDiff(changes, *np.zeros((2, records.examples["validation"]), bool))
 
 
 def evaluate_export(
-    export: Path, folder: Path, records: Records, renamed: Mapping[str, str], progress: Progress
+    export: Path,
+    folder: Path,
+    records: Records,
+    renamed: Mapping[str, str],
+    progress: Progress,
+    feature_cache: str | None = None,
 ) -> EvalOutput:
-    """Run an export on the validation records in `folder`. `renamed` is as in `DataChanges`."""
+    """Run an export on the validation records in `folder`. `renamed` is as in `DataChanges`.
+
+    With a `feature_cache`, a model that was trained on features runs only its head on them.
+    """
     if damaged := damaged_file(export):
         raise TpulineError(f"{damaged} is missing or has changed. Restore it.")
     info = read_manifest(export / SAVED_MODEL, ServingInfo, SERVING_FILE)
     if info.task != records.task:
         raise TpulineError(f"it is for {info.task}. Give this spec a name of its own.")
     from tpuline.serving.runner import SavedModelRunner
+    from tpuline.trainers.export.keras_file import load_keras_model
 
-    classes = [renamed.get(name, name) for name in info.classes]
-    predictor = ExportPredictor(SavedModelRunner(export / SAVED_MODEL), classes)
+    classes = tuple(renamed.get(name, name) for name in info.classes)
+    trained = read_manifest(export, TrainedModel, TRAINING_FILE) if feature_cache else None
+    predictor: Predictor
+    if trained and trained.analysis:
+        network, trained = (
+            load_keras_model(export, trained),
+            trained.model_copy(update={"classes": classes}),
+        )
+        predictor = KerasPredictor(network, trained, 1, export, feature_cache)
+    else:
+        predictor = ExportPredictor(SavedModelRunner(export / SAVED_MODEL), classes)
     return task_model(records.task).evaluate(predictor, folder, records, "validation", progress)

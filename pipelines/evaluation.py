@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from tpuline.cloud.vertex.registry import open_registry
-from tpuline.components.error_analysis import write_error_analysis
 from tpuline.components.report.outcome import ReportData
 from tpuline.components.report.page import render
 from tpuline.components.version_comparison import diff_with_version, evaluate_export
@@ -29,6 +28,7 @@ from tpuline.specs.tasks import task_spec
 from tpuline.storage.atomic import write_text
 from tpuline.storage.manifests import read_manifest
 from tpuline.storage.workspace import INDEX_FILE, MISTAKES_FILE, TRAINING_FILE, Workspace
+from tpuline.trainers.error_analysis import write_error_analysis
 
 
 class VersionEvaluation(FrozenModel):

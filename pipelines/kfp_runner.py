@@ -49,7 +49,7 @@ def _fork_steps(server: ForkServer, spec: "RunSpec") -> None:
         _shell, _options, _script, source, *arguments = full_command
         step = arguments[arguments.index("--function_to_execute") + 1]
         if (step == "train_op" and own_kernels) or not server.is_ready(wait=step in waiting):
-            return start_shell(full_command, env_vars)
+            return int(start_shell(full_command, env_vars))
         return server.run(source, arguments)
 
     subprocess_task_handler.run_local_subprocess = start

@@ -46,14 +46,17 @@ def predict(
     `export` is a SavedModel or the folder around one; a spec or its output means the champion.
     `inputs` are image files and folders, in any format that training takes. For a model that reads
     text, they are strings, or files with one on each line. `top` limits the classes or items given.
-    Objects below `min_score` are left out, and the others are drawn in images saved to `draw`.
+    Classes and objects below `min_score` are left out. Objects are drawn in images saved to `draw`.
     """
     folder, model = find_export(export)
     info = task_spec(model.task).info
-    if (draw or min_score is not None) and not info.finds_objects:
+    if draw and not info.finds_objects:
         raise InvalidInputError(
-            f"--draw and --min-score are for a detector, and {export} is for {model.task}. "
-            "Remove them."
+            f"--draw is for a detector, and {export} is for {model.task}. Remove it."
+        )
+    if min_score is not None and not info.reads_images:
+        raise InvalidInputError(
+            f"--min-score is for models of images, and {export} is for {model.task}. Remove it."
         )
     items = list(_image_paths(inputs) if info.reads_images else read_texts(inputs))
     drawings = _drawing_paths(items, Path(draw)) if draw else {}

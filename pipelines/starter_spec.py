@@ -79,7 +79,8 @@ def write_starter(
     starter = _recognise(source, given, task, progress)
     text = _spec_text(name, source, path.absolute().parent.resolve(), starter)
     columns = {key: column for key, column in starter.scan.columns.items() if column}
-    write_text(path, _with_data_keys(text, merge({"columns": columns} if columns else {}, given)))
+    chosen = {**starter.scan.settings, **({"columns": columns} if columns else {})}
+    write_text(path, _with_data_keys(text, merge(chosen, given)))
     return path, starter.scan
 
 
@@ -106,17 +107,17 @@ def _recognise(source: str, given: dict[str, Any], task: str | None, progress: P
         raise InvalidInputError(f"--task: '{task}' is not available. {suggest(task, task_names())}")
     with Cache() as cache:
 
-        def attempt(name: str) -> Starter:
-            context = ScanContext(name, cache, progress)
-            return task_data(name).recognise(_default_data(source, given, name), context)
+        def arguments(name: str) -> tuple[DataSpec, ScanContext]:
+            return _default_data(source, given, name), ScanContext(name, cache, progress)
 
         if task:
-            return attempt(task)
+            return task_data(task).recognise(*arguments(task))
         orders = {name: task_data(name).init_order for name in task_names()}
         errors: dict[str, InvalidInputError] = {}
         for _, name in sorted((order, name) for name, order in orders.items() if order is not None):
             try:
-                return attempt(name)
+                if task_data(name).is_likely(*arguments(name)):
+                    return task_data(name).recognise(*arguments(name))
             except InvalidInputError as error:
                 errors[name] = error
                 if not isinstance(error, OtherTaskError) and not task_data(name).init_fallback:
@@ -181,7 +182,7 @@ def _spec_text(name: str, source: str, home: Path, starter: Starter) -> str:
         "data:\n"
         f"  source: {location}\n"
         f"{starter.settings}"
-        "gate:\n"
+        f"gate:\n{starter.gate}"
         f"  # min: {starter.gate_min} that may ship\n"
         "  data_changes: block  # stop if a class is lost, or much is gone or relabelled\n"
         f"output: {_yaml_path(output, home)}  # records, checkpoints, runs and the registry\n"

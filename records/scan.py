@@ -30,6 +30,8 @@ class ScanResult:
     """Where to read each image that a finding names, by its path."""
     columns: Mapping[str, str | None] = dataclasses.field(default_factory=dict, compare=False)
     """The columns that a table was read by, for `init` to write into `data.columns`."""
+    settings: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
+    """Other keys of `data` that the scan worked out, for `init` to write too."""
 
     def save(self, folder: Path) -> None:
         write_examples(folder, self.examples, self.shards)

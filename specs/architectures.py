@@ -42,6 +42,8 @@ class ResNet:
     min_image_size: ClassVar[int] = 0
     fine_tuning_scale: ClassVar[float] = 1
     """Each family's default learning rate for fine-tuning, as a multiple of a ResNet's."""
+    head_scale: ClassVar[float] = 1
+    """The same for a head on the frozen backbone. Larger features need a lower rate."""
 
     def blocks(self, stages: int = 4) -> Iterator[ResidualBlock]:
         inputs = self.stem.outputs
@@ -119,6 +121,7 @@ class EfficientNet:
     weights: ClassVar[str | None] = "timm's, as hf://timm/NAME or a folder"
     min_image_size: ClassVar[int] = 0
     fine_tuning_scale: ClassVar[float] = 0.5
+    head_scale: ClassVar[float] = 1
 
     @property
     def stem_channels(self) -> int:
@@ -152,6 +155,7 @@ class ConvNeXt:
     weights: ClassVar[str | None] = _TIMM_WEIGHTS
     min_image_size: ClassVar[int] = 32
     fine_tuning_scale: ClassVar[float] = 0.05
+    head_scale: ClassVar[float] = 1 / 15
 
 
 @dataclass(frozen=True)
@@ -173,6 +177,7 @@ class VisionTransformer:
     weights: ClassVar[str | None] = "transformers', as hf://OWNER/NAME or a folder"
     min_image_size: ClassVar[int] = 0
     fine_tuning_scale: ClassVar[float] = 0.05
+    head_scale: ClassVar[float] = 1 / 15
 
 
 class DinoV2(VisionTransformer):
@@ -235,6 +240,7 @@ class Application:
     min_image_size: int
     weights: ClassVar[str | None] = "imagenet, or a .h5 file"
     fine_tuning_scale: ClassVar[float] = 1
+    head_scale: ClassVar[float] = 1
 
 
 def _applications(

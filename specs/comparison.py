@@ -2,6 +2,9 @@
 
 from tpuline.specs.fields import FrozenModel
 
+# An image is unfamiliar beyond this multiple of the model's limit. The excess absorbs rounding.
+UNFAMILIAR = 1.001
+
 
 class Comparison(FrozenModel):
     metric: str
@@ -33,3 +36,20 @@ class Comparison(FrozenModel):
     @property
     def better(self) -> bool:
         return self.low is not None and self.low > 0
+
+
+class Distances(FrozenModel):
+    """How far some validation images lie from a model's training images."""
+
+    images: int
+    median: float
+    """As a multiple of the distance at which the model calls an image unfamiliar."""
+    unfamiliar: int
+
+
+class Drift(FrozenModel):
+    """Compares the validation images that a registered version's data had with the new ones."""
+
+    version: int
+    known: Distances | None
+    new: Distances

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from tpuline.specs.addresses import FileLocation, in_bucket
 from tpuline.specs.data import SplitDataSpec
 from tpuline.specs.fields import DropRate, Section, conflict
-from tpuline.specs.model import DEFAULT_WEIGHTS, HUB_NAME, BaseModelSpec
+from tpuline.specs.model import HUB_NAME, RESNET18_WEIGHTS, BaseModelSpec
 from tpuline.specs.train import MAX_EPOCHS, BaseTrainSpec
 
 Augment = Literal["none", "jitter", "autoaugment", "randaugment"]
@@ -98,7 +98,7 @@ class ImageModelSpec(BaseModelSpec):
 
 def unknown_weights(weights: str) -> str:
     return (
-        f"'{weights}' is neither a hub name nor a local file. Write it as {DEFAULT_WEIGHTS}, or "
+        f"'{weights}' is neither a hub name nor a local file. Write it as {RESNET18_WEIGHTS}, or "
         "give the path of a .safetensors file."
     )
 
@@ -108,8 +108,8 @@ class ImageTrainSpec(BaseTrainSpec):
     """The number of epochs after which a frozen backbone trains too."""
     unfrozen_learning_rate: float | None = Field(default=None, gt=0)
     """The peak rate once the backbone trains. Unset: the default for a pretrained network."""
-    min_crop_area: float = Field(default=0.5, gt=0, le=1)
-    """The smallest share of an image that a random crop keeps. 1 turns random crops off."""
+    min_crop_area: float | None = Field(default=None, gt=0, le=1)
+    """The smallest share that a random crop keeps; 1 is no crop. Unset: 0.5, or 1 (frozen ViT)."""
     flip: bool = False
     """Mirror half the training images. It suits most photos, but not digits, text or arrows."""
     augment: Augment = "none"

@@ -49,6 +49,9 @@ class ImageTaskSpec(TaskSpec):
     def defaults_for(self, model: ImageModelSpec, start: Start) -> TrainingDefaults:
         return self.info.defaults._replace(epochs=30 if start == "scratch" else 10)
 
+    def default_crop_area(self, model: ImageModelSpec) -> float:
+        return 0.5
+
     def image_recipe(
         self, architecture: str, model: ImageModelSpec, train: ImageTrainSpec, dataset: DatasetInfo
     ) -> ImageRecipe:
@@ -68,7 +71,7 @@ class ImageTaskSpec(TaskSpec):
         return ImageRecipe(
             **settings,
             image_size=model.image_size or self.models[model.name].image_size,
-            min_crop_area=train.min_crop_area,
+            min_crop_area=train.min_crop_area or self.default_crop_area(model),
             flip=train.flip,
             augment=none_if(train.augment, "none"),
             norm_momentum=model.norm_momentum,

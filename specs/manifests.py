@@ -4,8 +4,9 @@ from typing import Any, TypeVar
 
 from pydantic import model_validator
 
-from tpuline.specs.comparison import Comparison
+from tpuline.specs.comparison import Comparison, Drift
 from tpuline.specs.dataset import DatasetInfo, Role, ScanSummary, Split
+from tpuline.specs.errors import Finding, warning
 from tpuline.specs.fields import FrozenModel, Manifest
 from tpuline.specs.recipe import Recipe, TaskRecipe
 from tpuline.specs.train import Engine, Precision
@@ -121,6 +122,35 @@ class CheckpointInfo(Manifest):
         return {**values, "format_version": 2} if isinstance(values, dict) else values
 
 
+class Leak(FrozenModel):
+    """A validation image that is a crop or a mirror image of a training image."""
+
+    position: int
+    """Its index in the validation split."""
+    name: str
+    original: str
+    mirrored: bool
+
+    def finding(self) -> Finding:
+        detail = (
+            f"a {'mirror image' if self.mirrored else 'crop'} of the training image "
+            f"{self.original}, so it is left out of comparisons with the champion"
+        )
+        return warning("altered_copy", self.name, detail, self.original)
+
+
+class FeatureAnalysis(FrozenModel):
+    """What a frozen backbone's features showed about the data."""
+
+    unfamiliar_distance: float
+    """An image is unfamiliar if it is further than this from every training image."""
+    suspects: int
+    """How many training images seem to have a wrong label."""
+    leaks: tuple[Leak, ...]
+    files: dict[str, str]
+    """The digests of the files that the export needs beside `model.keras`, by name."""
+
+
 class TrainedModel(CheckpointInfo):
     """A folder with `model.keras` and the checkpoint that it came from."""
 
@@ -141,6 +171,15 @@ class TrainedModel(CheckpointInfo):
     code: str | None = None
     """The folder of a model function's module."""
     class_ids: tuple[int | str, ...] = ()
+    temperature: float | None = None
+    """What the last layer's weights were divided by, to calibrate the probabilities."""
+    thresholds: tuple[float, ...] = ()
+    """If an image may have several classes: the probability from which each one counts."""
+    analysis: FeatureAnalysis | None = None
+
+    @property
+    def extra_files(self) -> dict[str, str]:
+        return self.analysis.files if self.analysis else {}
 
     @property
     def steps(self) -> int:
@@ -244,6 +283,7 @@ class Verdict(Manifest):
     """The paired test against the champion's `Version.reference`."""
     reference: int | None = None
     """What becomes `Version.reference` if the model is registered."""
+    drift: Drift | None = None
 
 
 class Version(FrozenModel):

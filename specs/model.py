@@ -9,7 +9,7 @@ from tpuline.specs.architectures import BACKBONES, RESNETS, example_weights
 from tpuline.specs.fields import LocalPath, Section
 
 HUB_NAME = re.compile(r"hf://(?P<repo>[\w.-]+/[\w.-]+)(@(?P<revision>[\w./-]+))?")
-DEFAULT_WEIGHTS = "hf://timm/resnet18.a1_in1k"
+RESNET18_WEIGHTS = "hf://timm/resnet18.a1_in1k"
 # As `model.weights` of a network of keras.applications: the weights that Keras downloads.
 IMAGENET = "imagenet"
 

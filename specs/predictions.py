@@ -39,6 +39,10 @@ class Prediction(FrozenModel):
     score: float | None = None
     top: tuple[ScoredLabel, ...] = ()
     """The likeliest classes, or the items to recommend, best first."""
+    labels: tuple[ScoredLabel, ...] | None = None
+    """The classes that reach their thresholds. None unless an image may have several."""
+    unfamiliar: bool | None = None
+    """True if the image is unlike the training images. None if the model cannot tell."""
     objects: tuple[DetectedObject, ...] | None = None
     """The most confident first. None unless the model is a detector."""
     drawing: str | None = None
@@ -51,12 +55,17 @@ class Prediction(FrozenModel):
     """Why there is no prediction."""
 
     def from_score(self, min_score: float) -> Self:
-        """The prediction without the objects that score below `min_score`."""
-        if self.objects is None:
+        """The prediction without the classes and objects that score below `min_score`."""
+        if not min_score:
             return self
-        objects = tuple(detected for detected in self.objects if detected.score >= min_score)
-        nothing = {} if objects else {"label": None, "score": None}
-        return self.model_copy(update={"objects": objects, **nothing})
+        kept: dict[str, object] = {
+            name: tuple(entry for entry in entries if entry.score >= min_score)
+            for name in ("top", "labels", "objects")
+            if (entries := getattr(self, name))
+        }
+        if (self.score or 0) < min_score:
+            kept |= {"label": None, "score": None}
+        return self.model_copy(update=kept)
 
 
 NOT_A_NUMBER = "the model's output is not a number"

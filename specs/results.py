@@ -4,7 +4,7 @@ import datetime
 from typing import Literal
 
 from tpuline.specs.changes import DataChanges
-from tpuline.specs.comparison import Comparison
+from tpuline.specs.comparison import Comparison, Drift
 from tpuline.specs.costs import CostRange
 from tpuline.specs.errors import Finding
 from tpuline.specs.fields import FrozenModel, Manifest
@@ -131,6 +131,7 @@ class RunResult(Manifest):
     evaluated: int = 0
     comparison: Comparison | None = None
     data_changes: DataChanges | None = None
+    drift: Drift | None = None
     task: str | None = None
     """Known once a model has been evaluated."""
     signatures: dict[str, str] = {}
@@ -145,6 +146,7 @@ class RunResult(Manifest):
     log: str | None = None
     training_logs: str | None = None
     mistakes: str | None = None
+    suspect_labels: str | None = None
     console: str | None = None
     cost_usd: CostRange | None = None
     notifications: tuple[Delivery, ...] = ()

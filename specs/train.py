@@ -111,7 +111,7 @@ class BaseTrainSpec(Section):
     backend: Literal["auto", "tensorflow", "jax"] = "auto"
     """The engine. `auto` is JAX on this machine's TPU and on several hosts, or else TensorFlow."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The type that steps compute in; weights stay float32. `auto` is bfloat16 on TPUs only."""
+    """The type that steps compute in; weights stay float32. `auto` is bfloat16 where it helps."""
     tpu: str | None = None
     """`local` on a TPU VM, or a TPU's name or grpc:// address."""
     tpu_zone: str | None = None

@@ -35,6 +35,8 @@ SERVING_FILE = "assets.extra/tpuline.json"
 # In a run's evaluation folder. Its inventory folder has a gallery too.
 MISTAKES_FILE = "mistakes.csv"
 GALLERY_FILE = "gallery.json"
+# Beside a model with a frozen backbone. The folder has a gallery of the suspects too.
+SUSPECTS_FILE = "suspect_labels.csv"
 # Where a step or a job in the cloud keeps its part of the output, in its working folder.
 SCRATCH = Path("scratch")
 # In a bucket: weights and code, each in a folder that is named after its content.
@@ -159,6 +161,11 @@ class Workspace:
     @property
     def cache(self) -> Path:
         return self.root / "cache"
+
+    @property
+    def feature_cache(self) -> str:
+        """The address of the features that frozen backbones have computed."""
+        return self.store.address(self.cache / "features")
 
     @property
     def evaluations(self) -> Path:

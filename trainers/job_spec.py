@@ -23,16 +23,14 @@ class TrainJob(Manifest):
     training: TrainSpec
     folder: str
     """The model's folder, named after its key. Host 0 saves the model there."""
+    feature_cache: str | None = None
 
 
 def find_trained_model(store: Store, folder: Path) -> TrainedModel | None:
     """The manifest of the model in `folder`, if it is finished and its file is intact."""
     trained = store.find_intact(folder, TrainedModel)
-    return (
-        trained
-        if trained and store.has_intact_files(folder, {KERAS_FILE: trained.digest})
-        else None
-    )
+    files = {KERAS_FILE: trained.digest, **trained.extra_files} if trained else {}
+    return trained if files and store.has_intact_files(folder, files) else None
 
 
 class CrashError(TpulineError):

@@ -1,13 +1,15 @@
 """The training loop, for any task and either engine."""
 
 import functools
+import itertools
 import math
 import statistics
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import keras
 import numpy as np
@@ -88,6 +90,10 @@ class TrainingLoop:
             return {}
         checkpoint = Checkpoint.parse(content, "The checkpoint")
         shapes = [tuple(variable.shape) for variable in model.variables]
+        if self.workload.head_only:  # The checkpoint may be from a run of the whole network.
+            counts = {"model": len(shapes), "best": len(shapes), "average": len(model.weights)}
+            for group in counts.keys() & checkpoint.arrays.keys():
+                del checkpoint.arrays[group][: -counts[group]]
         if [array.shape for array in checkpoint.arrays["model"]] != shapes:
             raise TpulineError(
                 "The checkpoint does not fit the model, because the code that builds the model has "
@@ -196,13 +202,8 @@ class TrainingLoop:
         step = self._state.step
         event = ProgressEvent("evaluating", step, self.recipe.steps, "steps")
         self.progress(event)
-        weights, current = self._final_weights(period), self._steps.read("model")
-        size = self.settings.eval_batch_size or self.recipe.batch_size
-        size += -size % self.engine.hardware.devices
-        self._steps.write("model", weights)
-        with self._prefetch(lambda: self.workload.validation(self.engine.context, size)) as batches:
-            metrics = self.workload.reduce_metrics(map(self._steps.eval_step, batches))
-        self._steps.write("model", current)
+        weights = self._final_weights(period)
+        metrics = self.workload.reduce_metrics(self.validation_outputs(weights))
         self._update_state(scores=(*self._state.scores, EvalPoint(step=step, metrics=metrics)))
         candidates = [p for p in self._state.scores if p.step in (step, self._state.best_step)]
         is_best = self.recipe.reached(metrics) or max(candidates, key=_rank).step == step
@@ -210,6 +211,19 @@ class TrainingLoop:
             self._best_weights = weights
             self._update_state(best_step=step)
         self.progress(replace(event, note=format_metrics(metrics), scores=metrics))
+
+    def validation_outputs(self, weights: Arrays, examples: int | None = None) -> Iterator[Any]:
+        """The `eval_step` outputs of `weights`, for the whole split or for its first `examples`."""
+        current, size = (
+            self._steps.read("model"),
+            self.settings.eval_batch_size or self.recipe.batch_size,
+        )
+        size += -size % self.engine.hardware.devices
+        self._steps.write("model", weights)
+        with self._prefetch(lambda: self.workload.validation(self.engine.context, size)) as batches:
+            count = examples and math.ceil(examples / size)
+            yield from map(self._steps.eval_step, itertools.islice(batches, count))
+        self._steps.write("model", current)
 
     def _ends_early(self) -> bool:
         """True at the target, or out of patience. Patience starts once a backbone is unfrozen."""

@@ -20,7 +20,7 @@ from tpuline.specs.manifests import Records
 from tpuline.specs.progress import Notice, ProgressEvent
 from tpuline.storage import gcs, uris
 from tpuline.storage.manifests import MANIFEST, parse_manifest
-from tpuline.storage.workspace import SCRATCH, Workspace
+from tpuline.storage.workspace import INDEX_FILE, SCRATCH, Workspace
 from tpuline.trainers.engines.hardware import require_hardware
 from tpuline.trainers.job_process import launch
 from tpuline.trainers.job_spec import JobOutcome, RemoteJobSpec, WorkerStatus, find_trained_model
@@ -95,7 +95,7 @@ def _train(spec: RemoteJobSpec, status_file: _StatusFile) -> None:
     # Every host evaluates the whole validation split.
     shared = [shard for shard in data.shards if shard.split in ("validation", "asset")]
     needed = (*training_shards[status_file.host :: hosts], *shared)
-    store.download(records, {MANIFEST, *(shard.name for shard in needed)}, report)
+    store.download(records, {MANIFEST, INDEX_FILE, *(shard.name for shard in needed)}, report)
     try:
         require_intact(records, data.model_copy(update={"shards": needed}))
     except TpulineError as error:

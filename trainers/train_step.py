@@ -61,6 +61,16 @@ class TrainStep:
         return keras.tree.map_structure(_to_float32, self.model(inputs, training=training))
 
 
+class ForwardStep(TrainStep):
+    """A model that is only run. Its `eval_step` gives its outputs, and ignores the targets."""
+
+    def __init__(self, model: keras.Model) -> None:
+        self.model, self.variables = model, {"model": model.variables}
+
+    def eval_step(self, inputs: Any, targets: Any) -> Any:
+        return self._outputs(inputs, training=False)
+
+
 def _to_float32(output: Any) -> Any:
     return ops.cast(output, "float32") if keras.backend.is_float_dtype(output.dtype) else output
 

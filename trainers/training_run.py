@@ -18,6 +18,9 @@ from tpuline.trainers.resume import open_checkpoints
 from tpuline.trainers.tasks import task_model
 from tpuline.trainers.train_step import computing_in
 from tpuline.trainers.weights.model_init import find_model_init
+from tpuline.trainers.workload import Finished, TrainContext
+
+_CALIBRATION_EXAMPLES = 4_096
 
 
 def execute(job: TrainJob, progress: Progress, notify: Notify) -> None:
@@ -26,7 +29,7 @@ def execute(job: TrainJob, progress: Progress, notify: Notify) -> None:
     init = find_model_init(recipe.task, job.model)
     workload = task_model(recipe.task).workload(Path(job.records), records, recipe, init)
 
-    engine = engines.connect(settings, recipe.batch_size)
+    engine = engines.connect(settings, recipe.batch_size, workload.cpu_bfloat16)
     notify(Notice(f"{engine.hardware.summary()}."))
     require_divisible_batch(recipe.batch_size, engine.hardware.devices)
     if engine.any_host(engine.broadcast(folder.name.encode()) != folder.name.encode()):
@@ -35,6 +38,8 @@ def execute(job: TrainJob, progress: Progress, notify: Notify) -> None:
             "data and spec, apart from train.cluster.host."
         )
 
+    if workload.prepare:
+        workload = workload.prepare(TrainContext(engine, job.feature_cache, progress))
     loop = TrainingLoop(workload, recipe, settings, engine, progress=progress, notify=notify)
     with ExitStack() as files:
         if engine.context.host == 0:
@@ -45,13 +50,19 @@ def execute(job: TrainJob, progress: Progress, notify: Notify) -> None:
             writer = MetricWriter(folder / LOGS, workload.metrics, mirror)
             loop.writer = files.enter_context(closing(writer))
         fit = loop.fit()
+    outputs = (
+        [*loop.validation_outputs(fit.weights, _CALIBRATION_EXAMPLES)] if workload.finish else []
+    )
 
     if loop.checkpoints:
         with computing_in("float32"):  # Save a fresh copy, with nothing of the engine in it.
             model = workload.build()
             for variable, array in zip(model.variables, fit.weights, strict=True):
                 variable.assign(array.astype(variable.dtype))
-            model.save(folder / KERAS_FILE)
+            finished = (
+                workload.finish(model, outputs, folder) if workload.finish else Finished(model)
+            )
+            finished.model.save(folder / KERAS_FILE)
         trained = TrainedModel(
             key=folder.name,
             records_key=records.key,
@@ -67,6 +78,9 @@ def execute(job: TrainJob, progress: Progress, notify: Notify) -> None:
             hardware=engine.hardware,
             input_wait=fit.input_wait,
             code=job.model.code if job.model.function else None,
+            temperature=finished.temperature,
+            thresholds=finished.thresholds,
+            analysis=finished.analysis,
         )
         write_manifest(folder, trained)
         loop.checkpoints.keep_last()

@@ -19,7 +19,11 @@ def predict(
     ] = None,
     min_score: Annotated[
         float | None,
-        Option(min=0, max=1, help="Hide boxes below this score. Default: 0.3, or 0 with --json."),
+        Option(
+            min=0,
+            max=1,
+            help="Hide classes and boxes below this score. Default: 0; for printed boxes, 0.3.",
+        ),
     ] = None,
     top: Annotated[
         int | None, Option(min=1, max=100, help="How many classes or items to give. Default: 10.")
@@ -42,7 +46,8 @@ def predict(
         if result.error:
             terminal.error(f"{result.input}: {result.error}. Fix this input, or leave it out.")
         elif not terminal.as_json:
-            terminal.say(task.format_prediction(result, threshold))
+            remark = "; unlike the training images" if result.unfamiliar else ""
+            terminal.say(task.format_prediction(result, threshold) + remark)
             if result.truncated:
                 terminal.note(f"{result.input[:40]}... is too long, so only its start was used.")
     terminal.emit({"predictions": [result.model_dump(mode="json") for result in results]})

@@ -14,15 +14,24 @@ from tpuline.components.version_comparison import diff_with_version, evaluate_ex
 from tpuline.components.wrapping import component
 from tpuline.records.index.builder import index_records
 from tpuline.specs.changes import DataChanges
+from tpuline.specs.comparison import UNFAMILIAR, Distances, Drift
 from tpuline.specs.errors import TpulineError
-from tpuline.specs.manifests import EvalMetrics, Evaluation, Export, Records, Verdict, Version
+from tpuline.specs.manifests import (
+    EvalMetrics,
+    Evaluation,
+    Export,
+    Records,
+    TrainedModel,
+    Verdict,
+    Version,
+)
 from tpuline.specs.progress import Progress, silent
 from tpuline.specs.results import format_score
 from tpuline.specs.run import GateSpec
 from tpuline.specs.tasks import task_spec
 from tpuline.storage.manifests import MANIFEST, read_manifest
 from tpuline.storage.stores import LocalStore
-from tpuline.storage.workspace import EVALUATION_FILE, RESULTS_FILE, Workspace
+from tpuline.storage.workspace import EVALUATION_FILE, RESULTS_FILE, TRAINING_FILE, Workspace
 from tpuline.trainers.example_results import read_results
 
 
@@ -93,10 +102,14 @@ class _ChampionComparison:
         if index is None:
             raise TpulineError(f"{folder} lacks some of its files. Convert the data again.")
         self._index = index
+        self._leaked = np.zeros(records.examples["validation"], bool)
 
     def decide(
         self, exported: Path, result: EvalMetrics, metric: str, limits: GateSpec, champion: Version
     ) -> Decision:
+        trained = LocalStore().find(exported, TrainedModel, TRAINING_FILE)
+        if trained and trained.analysis:
+            self._leaked[[leak.position for leak in trained.analysis.leaks]] = True
         rival, changes = self._rival(champion.number)
         if blocked := limits.blocks(changes):
             return Decision(False, blocked)
@@ -112,6 +125,7 @@ class _ChampionComparison:
             return None
 
         decision = Challenger(metric, limits, result, results, groups).decide(rival, load_reference)
+        decision = decision._replace(drift=rival.drift)
         if changes and changes.by_example:
             return decision
         unknown = "Its records are gone, so examples that it was trained on could not be left out."
@@ -122,12 +136,29 @@ class _ChampionComparison:
         diff = diff_with_version(
             self._registry, number, self._workspace, data, self._index, remember=True
         )
-        changes, trained_on = diff or (None, np.zeros(data.examples["validation"], bool))
-        renamed = changes.renamed if changes else {}
-        output = evaluate_export(export, self._folder, data, renamed, self._progress)
+        nothing = np.zeros_like(self._leaked)
+        changes, trained_on, added = diff or (None, nothing, nothing)
+        renamed, cache = changes.renamed if changes else {}, self._workspace.feature_cache
+        output = evaluate_export(export, self._folder, data, renamed, self._progress, cache)
         known = {renamed.get(name, name) for name in read_manifest(export, Export).classes}
-        missing_classes = frozenset(data.classes) - known
-        return Rival(number, output.metrics, output.results, trained_on, missing_classes), changes
+        missing_classes, excluded = frozenset(data.classes) - known, trained_on | self._leaked
+        drift = _drift(number, output.distances, added, excluded)
+        return Rival(
+            number, output.metrics, output.results, excluded, missing_classes, drift
+        ), changes
+
+
+def _drift(
+    version: int, distances: np.ndarray | None, added: np.ndarray, excluded: np.ndarray
+) -> Drift | None:
+    def summary(rows: np.ndarray) -> Distances | None:
+        if distances is None or not len(values := distances[rows & ~excluded]):
+            return None
+        median, unfamiliar = round(float(np.median(values)), 3), int((values > UNFAMILIAR).sum())
+        return Distances(images=len(values), median=median, unfamiliar=unfamiliar)
+
+    new = summary(added)
+    return Drift(version=version, known=summary(~added), new=new) if new else None
 
 
 def run_task(
@@ -135,7 +166,7 @@ def run_task(
 ) -> bool:
     with step_context("gate", output, run_id) as step:
         spec = GateSpec.model_validate_json(limits)
-        needed = MANIFEST, EVALUATION_FILE, RESULTS_FILE
+        needed = MANIFEST, EVALUATION_FILE, RESULTS_FILE, TRAINING_FILE
         folder = step.store.download(step.folder(exported), needed)
         shards = download_records(step, step.folder(records), "validation")
         verdict = gate(folder, shards, spec, step.workspace, step.progress)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tpuline.components.gate.paired_test import paired_test
-from tpuline.specs.comparison import Comparison
+from tpuline.specs.comparison import Comparison, Drift
 from tpuline.specs.errors import join_some
 from tpuline.specs.manifests import EvalMetrics
 from tpuline.specs.results import format_score
@@ -37,8 +37,10 @@ class Rival(NamedTuple):
     scores: EvalMetrics
     results: ExampleResults
     trained_on: np.ndarray
+    """True for the examples that it was trained on, and for copies of training images."""
     lacks: frozenset[str] = frozenset()
     """The classes in today's data that the model does not have."""
+    drift: Drift | None = None
 
 
 class Decision(NamedTuple):
@@ -47,6 +49,7 @@ class Decision(NamedTuple):
     comparison: Comparison | None = None
     reference_comparison: Comparison | None = None
     reference: int | None = None
+    drift: Drift | None = None
 
 
 def below_floor(scores: EvalMetrics, metric: str, limits: GateSpec) -> str | None:
@@ -127,7 +130,7 @@ class Challenger:
             f"better on {test.won:,} and worse on {test.lost:,}."
         )
         if test.excluded:
-            reason += f" It was trained on {test.excluded:,} more, which were left out."
+            reason += f" {test.excluded:,} more were seen in training, and were left out."
         losses = [*self._collapsed_classes(rival), *self._collapsed_metrics(rival)]
         if passed and max_drop is None:
             losses += [*self._loss_within_groups(rival, test), *self._loss_on_known_classes(rival)]

@@ -26,6 +26,7 @@ from tpuline.storage.workspace import (
     LOGS,
     MISTAKES_FILE,
     SAVED_MODEL,
+    SUSPECTS_FILE,
     TRAINING_FILE,
 )
 
@@ -55,6 +56,7 @@ class ReportData:
     trained: TrainedModel | None = None
     evaluation: Evaluation | None = None
     mistakes: Sequence[Sample] = ()
+    suspects: Sequence[Sample] = ()
     verdict: Verdict | None = None
 
 
@@ -86,6 +88,7 @@ def collect_report_data(name: str, step: StepContext, cause: str | None) -> Repo
     def samples(folder: Path) -> Sequence[Sample]:
         return (store.find_intact(folder, Gallery, GALLERY_FILE) or Gallery()).exhibits
 
+    model = workspace.model(trained.key) if trained else None
     validation = evaluation.validation if evaluation else None
     measured = {"metrics", "baseline", "evaluated", "task", "signatures"}
     result = RunResult(
@@ -107,8 +110,10 @@ def collect_report_data(name: str, step: StepContext, cause: str | None) -> Repo
         export=store.address(ending.export / SAVED_MODEL) if ending.export else None,
         report=store.address(run.report),
         log=address(run.log),
-        training_logs=address(workspace.model(trained.key) / LOGS if trained else None),
+        training_logs=address(model and model / LOGS),
         mistakes=address(source_run.evaluation / MISTAKES_FILE),
+        suspect_labels=address(model and model / SUSPECTS_FILE),
+        drift=verdict.drift if verdict else None,
         console=step.console,
         cost_usd=step.cost(jobs, {entry.name: entry.seconds for entry in timeline}),
         timeline=timeline,
@@ -125,6 +130,7 @@ def collect_report_data(name: str, step: StepContext, cause: str | None) -> Repo
         trained=trained,
         evaluation=evaluation,
         mistakes=samples(source_run.evaluation),
+        suspects=samples(model) if model else (),
         verdict=verdict,
     )
 

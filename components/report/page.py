@@ -146,5 +146,6 @@ def _lineage(data: ReportData) -> Iterator[tuple[str, object]]:
     yield "Export", result.export
     yield "Curves", result.training_logs
     yield "All mistakes", result.mistakes
+    yield "All suspect labels", result.suspect_labels
     yield "Log", result.log
     yield from data.software.items()

@@ -95,7 +95,9 @@ def scan_images(
     )
     named = {path for finding in summary.findings for path in (finding.path, finding.other)}
     finding_files = {file.path: file.place for file in files if file.path in named}
-    return ScanResult(summary, examples, shards, own_split, finding_files, listing.columns)
+    return ScanResult(
+        summary, examples, shards, own_split, finding_files, listing.columns, listing.settings
+    )
 
 
 def _readable_rows(listing: Listing, infos: Sequence[ImageInfo], data: ImageDataSpec) -> list[int]:

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tpuline.records.class_balance import Counts
 from tpuline.records.images.examples import NO_ANNOTATIONS, Example, ImageAnnotations, read_examples
@@ -32,6 +32,14 @@ from tpuline.storage.stores import Store
 
 _SHARE_SETTING = "  validation: 0.2  # the share held out, chosen by each file's content\n"
 _MAX_BAD_SETTING = "  max_bad: 0.05  # the share of images that may be unreadable\n"
+
+
+class StarterSettings(NamedTuple):
+    """For `init`: the YAML that chooses a model, and the last two fields of `Starter`."""
+
+    model: str
+    gate_min: str
+    gate: str = ""
 
 
 class ImageTaskData(TaskData[ImageDataSpec]):
@@ -66,8 +74,7 @@ class ImageTaskData(TaskData[ImageDataSpec]):
         """The index's Arrow columns for the labels of `rows`. `numbers` gives class positions."""
 
     @abstractmethod
-    def starter_settings(self, scan: ScanResult, short_side: int) -> tuple[str, str]:
-        """For `init`: the YAML that chooses a model, and `Starter.gate_min`."""
+    def starter_settings(self, scan: ScanResult, short_side: int) -> StarterSettings: ...
 
     def annotate(
         self, listing: Listing, infos: list[ImageInfo], source: str
@@ -92,8 +99,8 @@ class ImageTaskData(TaskData[ImageDataSpec]):
             f"typically {side} pixels on the short side"
         )
         split = OWN_SPLIT_COMMENT if scan.own_split else _SHARE_SETTING
-        model, gate_min = self.starter_settings(scan, side)
-        return Starter(scan, description, split + _MAX_BAD_SETTING + model, gate_min)
+        model, gate_min, gate = self.starter_settings(scan, side)
+        return Starter(scan, description, split + _MAX_BAD_SETTING + model, gate_min, gate)
 
     def sample(self, scan: ScanResult, max_examples: int) -> ScanResult:
         """Evenly spaced examples. A class keeps its number even if the sample has none of it."""

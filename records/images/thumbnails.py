@@ -3,7 +3,7 @@
 import base64
 import io
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,12 +14,12 @@ from tpuline.records.images import decoder
 from tpuline.records.scan import ScanResult
 from tpuline.records.shard_reader import read_split
 from tpuline.specs.dataset import Split
-from tpuline.specs.errors import Finding
+from tpuline.specs.errors import Finding, printable
 from tpuline.specs.manifests import Gallery, Records, Sample
 from tpuline.storage import byte_ranges
 
 _SIDE = 192
-_MAX_PER_KIND, _MAX_FINDINGS = 6, 36
+_MAX_PER_KIND, _MAX_FINDINGS, _MAX_SAMPLES = 6, 36, 24
 
 
 def thumbnail(content: bytes) -> str:
@@ -59,6 +59,19 @@ def stored_examples(
     for position, place, record in read_split(folder, records, split, positions):
         name, image = _name_and_image(record)
         yield position, name or place, image
+
+
+def names_and_thumbnails(
+    folder: Path, records: Records, split: Split, positions: Sequence[int]
+) -> tuple[dict[int, str], dict[int, str]]:
+    """By position: the file names of these examples, and thumbnails of the first few."""
+    names, thumbnails, shown = {}, {}, set(positions[:_MAX_SAMPLES])
+    for position, name, image in stored_examples(folder, records, split, set(positions)):
+        names[position] = printable(name)
+        if position in shown:
+            with suppress(decoder.UnreadableImageError):
+                thumbnails[position] = thumbnail(image)
+    return names, thumbnails
 
 
 def _name_and_image(record: bytes) -> tuple[str, bytes]:

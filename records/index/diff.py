@@ -21,6 +21,8 @@ class IndexDiff(NamedTuple):
     changes: DataChanges
     trained_on: np.ndarray
     """For each of the new validation examples, True if the old model was trained on it."""
+    added: np.ndarray
+    """For each of them, True if the old data did not have it."""
 
 
 def diff_indexes(old: ExampleIndex, new: ExampleIndex, version: int) -> IndexDiff:
@@ -28,7 +30,10 @@ def diff_indexes(old: ExampleIndex, new: ExampleIndex, version: int) -> IndexDif
     data = task_data(new.task)
     matches = match_examples(old, new, data.label_keys)
     changes = _count_changes(old, new, data.pair_labels(old, new, matches), version)
-    return IndexDiff(with_alarms(changes, data.label_name), _trained_on(old, new, matches))
+    added = np.ones(len(new), bool)
+    added[matches.new] = False
+    trained_on, validation = _trained_on(old, new, matches), new.in_split("validation")
+    return IndexDiff(with_alarms(changes, data.label_name), trained_on, added[validation])
 
 
 def diff_class_counts(

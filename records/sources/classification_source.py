@@ -35,10 +35,10 @@ def list_source(data: ImageDataSpec, cache: Cache, progress: Progress = silent) 
     finder = PathResolver(cache, listing)
     validation = None
     if isinstance(data.validation, str):
-        validation = _unwrap_archive(listing, finder.require(data.validation, "data.validation"))
+        validation = unwrap_archive(listing, finder.require(data.validation, "data.validation"))
     source = None
     if not in_bigtable(data.source):
-        source = _unwrap_archive(listing, finder.require(data.source, "data.source"))
+        source = unwrap_archive(listing, finder.require(data.source, "data.source"))
         listing.root = source.path if isinstance(source, Folder) else os.path.dirname(source.path)
     shards = shard_names.find_shards(listing, source) if isinstance(source, Folder) else []
     if validation and (shards or source is None):
@@ -96,7 +96,7 @@ def _list_shards(
     add_stored_examples(listing, source.path, records, data, known)
 
 
-def _unwrap_archive(listing: Listing, entry: Folder | File) -> Folder | File:
+def unwrap_archive(listing: Listing, entry: Folder | File) -> Folder | File:
     """Descend into the single top-level folder that an archive usually holds."""
     while isinstance(entry, Folder) and entry.is_packed and len(entry.folders()) == 1:
         [inner] = entry.folders()

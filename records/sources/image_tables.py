@@ -34,6 +34,7 @@ _FLAG_HEADINGS: dict[str, tuple[Split, Split]] = {
     **dict.fromkeys(("isvalid", "isval", "isvalidation"), ("validation", "train")),
     **dict.fromkeys(("istrain", "istraining", "istrainingimage"), ("train", "validation")),
 }
+SEVERAL_ADVICE = "Keep one, or use the task multilabel"
 YES, NO = ("1", "1.0", "true"), ("0", "0.0", "false")
 IMAGE_NAME = re.compile(f"({'|'.join(map(re.escape, sorted(IMAGE_ENDINGS)))})\\b", re.IGNORECASE)
 
@@ -77,8 +78,10 @@ class ImageTable:
 
     def __init__(self, table: Table, data: ImageDataSpec) -> None:
         self.table, self.path, self._data = table, table.path, data
+        self.rows, self.headings = table.sample, table.headings
+        if self.rows and data.columns.path is None:
+            self._path_columns()  # A large table of something else is refused unread.
         self.rows = list(table.rows())
-        self.headings = table.headings
         if not self.rows:
             raise InvalidInputError(
                 f"{self.path} has no rows. Write one for each image, such as cat/1.jpg,cat."
@@ -95,7 +98,9 @@ class ImageTable:
         self.width = max(len(self.headings), *(len(row.cells) for row in self.rows))
         self.group_column = next(iter(self.with_heading([plain_heading(data.group or "")])), None)
         configured = self.configured("path")
-        self.path_column = self._find_path() if configured is None else configured
+        self.path_column = (
+            self.single_column(self._path_columns(), "path") if configured is None else configured
+        )
 
     def configured(self, key: str) -> int | None:
         """The column that the spec names in `data.columns`."""
@@ -119,7 +124,7 @@ class ImageTable:
         """The fullest of `columns`. Raises if they disagree on any row."""
         for row in self.rows if columns[1:] else ():
             if len({row.cell(n) for n in columns} - {""}) > 1:
-                note = " An image can have only one label." if key == "label" else ""
+                note = " For several labels, use the task multilabel." if key == "label" else ""
                 raise InvalidInputError(
                     f"{self.path}:{row.line}: the {key} could be in column "
                     f"{self.table.describe(columns)}.{note} Remove the others, or choose by "
@@ -185,7 +190,7 @@ class ImageTable:
         words = self.lower_values(column)
         return words <= _SPLIT_WORDS.keys() and _has_train(words)
 
-    def _find_path(self) -> int:
+    def _path_columns(self) -> list[int]:
         named = self.with_heading(_PATH_HEADINGS)
         images = [n for n in self.non_empty() if mostly(self.rows, n, has_image_ending)]
         columns = [n for n in images if n in named] or images or named
@@ -194,7 +199,7 @@ class ImageTable:
                 f"{self.path}:{self.rows[0].line}: no column holds names of images. "
                 "Write rows such as cat/1.jpg,cat, or name the column in data.columns.path."
             )
-        return self.single_column(columns, "path")
+        return columns
 
 
 def _has_train(words: Collection[str]) -> bool:

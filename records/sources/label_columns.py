@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from typing import NamedTuple
 
 from tpuline.records.row_findings import quoted
-from tpuline.records.sources.image_tables import ID_HEADINGS, NO, YES, ImageTable
+from tpuline.records.sources.image_tables import ID_HEADINGS, NO, SEVERAL_ADVICE, YES, ImageTable
 from tpuline.records.sources.listing import class_name, words_of
-from tpuline.records.tables.rows import SEVERAL_VALUES, Row
+from tpuline.records.tables.rows import LIST_SEPARATOR, Row
 from tpuline.specs.dataset import Split
 from tpuline.specs.errors import InvalidInputError
 from tpuline.specs.image_sections import ImageDataSpec
@@ -24,7 +25,7 @@ _NUMBER = re.compile(r"[-+$€£]?\d+(?P<fraction>[.,]\d*[1-9])?[.,]?0*(e[-+]?\d
 # Grades and coins can be classes, although they have fractions. There are few of them.
 _MAX_FRACTIONAL_CLASSES = 10
 _MIN_WHOLE_QUANTITIES = 50
-_LABEL_SEPARATORS = re.compile(r"""[\s,;|+\[\]'"]+""")  # Also those of a Python list.
+_LABEL_SEPARATORS = r"""[\s,;|+\[\]'"]+"""  # Also those of a Python list.
 
 
 class Entry(NamedTuple):
@@ -46,12 +47,12 @@ class Entries(NamedTuple):
 def read_entries(table: ImageTable, data: ImageDataSpec) -> Entries:
     named = table.label_by_heading()
     split = table.find_split(named)
-    labels = _remaining_columns(table, split) if named is None else [named]
+    labels = remaining_columns(table, split) if named is None else [named]
     entries, class_names = [], dict[str, str]()
     for row in table.rows:
         place, label = f"{table.path}:{row.line}", _label_of(table, row, labels)
-        if label == SEVERAL_VALUES:
-            raise InvalidInputError(f"{place}: this image has several labels. Keep one.")
+        if LIST_SEPARATOR in label:
+            raise InvalidInputError(f"{place}: this image has several labels. {SEVERAL_ADVICE}.")
         if label not in class_names:
             class_names[label] = class_name(label.replace("\xa0", " "), place)
         details = class_names[label], table.split_of(row, split), table.group_of(row)
@@ -69,10 +70,10 @@ def _label_of(table: ImageTable, row: Row, columns: list[int]) -> str:
     if len(columns) == 1:
         return row.cell(columns[0])
     marked = [table.headings[n] for n in columns if row.cell(n).lower() in YES]
-    return SEVERAL_VALUES if marked[1:] else "".join(marked)
+    return LIST_SEPARATOR.join(marked)
 
 
-def _remaining_columns(table: ImageTable, split: int | None) -> list[int]:
+def remaining_columns(table: ImageTable, split: int | None) -> list[int]:
     """The label column, or the columns of one-hot labels."""
     taken = (table.path_column, split, table.group_column, *table.with_heading(ID_HEADINGS))
     others, header = [n for n in table.non_empty() if n not in taken], Row(0, table.headings)
@@ -116,21 +117,23 @@ def require_no_quantities(path: str, entries: list[Entry]) -> None:
         )
 
 
-def _require_single_labels(path: str, entries: list[Entry]) -> None:
-    """Raise if a cell such as `dent rust` lists several classes."""
-    labels = {entry.label: entry for entry in reversed(entries)}
-    parts = {label: set(_LABEL_SEPARATORS.split(label)) - {""} for label in labels}
+def combined_labels(labels: Collection[str], separators: str) -> list[str]:
+    """Those of `labels` that list several others, as `dent rust` may. `separators` is a regex."""
+    parts = {label: {p.strip() for p in re.split(separators, label)} - {""} for label in labels}
     combined = [label for label in labels if len(parts[label]) > 1]
     singles = {part for label in labels if len(parts[label]) == 1 for part in parts[label]}
     uses = Counter(part for label in labels for part in parts[label])
     # Tags may never stand alone. They then make far more combinations than there are tags.
     are_tags = len(combined) > 2 * len(uses) and len({len(parts[c]) for c in combined}) > 2
-    for label in sorted(combined, key=lambda label: labels[label].line):
-        if are_tags or parts[label] <= singles:
-            count = "two" if len(parts[label]) == 2 else "several"
-            raise InvalidInputError(
-                f"{path}:{labels[label].line}: {quoted(label)} is {count} of the other "
-                f"{'tags' if are_tags else 'classes'} together, and an image can have only one "
-                "label. Keep one; or, if it is a class of its own, set data.similar_classes to "
-                "keep."
-            )
+    return [label for label in combined if are_tags or parts[label] <= singles]
+
+
+def _require_single_labels(path: str, entries: list[Entry]) -> None:
+    lines = {entry.label: entry.line for entry in reversed(entries)}
+    if combined := combined_labels(lines, _LABEL_SEPARATORS):
+        label = min(combined, key=lines.__getitem__)
+        raise InvalidInputError(
+            f"{path}:{lines[label]}: {quoted(label)} is several labels together, and an image can "
+            f"have only one. {SEVERAL_ADVICE}; or, if it is a class of its own, set "
+            "data.similar_classes to keep."
+        )

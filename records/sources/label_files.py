@@ -2,12 +2,12 @@
 
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, Self
 
 from tpuline.records.sources.image_paths import Locator, locate
 from tpuline.records.sources.image_tables import IMAGE_NAME, ImageTable, open_table
-from tpuline.records.sources.label_columns import Entry, read_entries
+from tpuline.records.sources.label_columns import Entries, Entry, read_entries
 from tpuline.records.sources.listing import SPLIT_NAMES, Candidate, Listing
 from tpuline.records.sources.path_resolver import PathResolver
 from tpuline.records.sources.tree import File
@@ -30,10 +30,16 @@ class LabelFile(NamedTuple):
 
     @classmethod
     def read(
-        cls, file: File, data: ImageDataSpec, finder: PathResolver, split: Split | None = None
+        cls,
+        file: File,
+        data: ImageDataSpec,
+        finder: PathResolver,
+        split: Split | None = None,
+        read_labels: Callable[[ImageTable], Entries] | None = None,
     ) -> Self:
+        """Without `read_labels`, each row has one label."""
         table = ImageTable(open_table(file, finder.cache, data), data)
-        entries, guessed, columns = read_entries(table, data)
+        entries, guessed, columns = read_labels(table) if read_labels else read_entries(table, data)
         locator = locate(file, entries, data.images, finder)
         return cls(file, entries, locator, split, guessed, columns)
 

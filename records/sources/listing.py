@@ -83,6 +83,8 @@ class Listing:
     objects_lost: int = 0
     columns: dict[str, str | None] = field(default_factory=dict)
     """The columns that were chosen, as `data.columns` would name them. None where tables differ."""
+    settings: dict[str, str] = field(default_factory=dict)
+    """Other keys of `data` that were worked out."""
 
     def note_columns(self, columns: Mapping[str, str]) -> None:
         for key, name in columns.items():

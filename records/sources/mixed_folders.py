@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tpuline.records.sources import folders
@@ -36,7 +37,9 @@ def list_folder(
     finder: PathResolver,
 ) -> None:
     """Add the images of `folder`. `validation_path` is the real path of `data.validation`."""
-    label_files, rejected = _read_label_files(folder, data, finder)
+    label_files, rejected = _read_label_files(
+        folder, lambda file, split: LabelFile.read(file, data, finder, split)
+    )
     by_folder, folder_error = Listing(), None
     try:
         folders.list_folders(by_folder, folder, finder.cache, data.encoding, validation_path)
@@ -55,7 +58,7 @@ def list_folder(
             detail = "its label file and its folders disagree on the classes; the file is used"
             listing.warn(folder.path, "folders_overruled", detail)
     elif rejected and not has_classes:
-        raise max(rejected, key=lambda file: (file.split == "train", file.file.place.size)).error
+        raise _most_telling(rejected)
     elif folder_error:
         if not by_folder.candidates:
             refuse_by_ending(file for inner in walk(folder) for file in inner.files()[:100])
@@ -72,6 +75,26 @@ def list_folder(
             listing.warn(folder.path, "odd_class_names", detail)
 
 
+def list_label_files(
+    listing: Listing, folder: Folder, read: Callable[[File, Split | None], LabelFile]
+) -> None:
+    """Add the images that the label files of `folder` name, whatever its subfolders are called."""
+    label_files, rejected = _read_label_files(folder, read)
+    if label_files:
+        _list_label_files(listing, folder, label_files, rejected)
+    elif rejected:
+        raise _most_telling(rejected)
+    else:
+        raise InvalidInputError(
+            f"{folder.path} holds no label file. Write a CSV file with rows such as "
+            "1.jpg,cat;dog, and name it or its folder."
+        )
+
+
+def _most_telling(rejected: list[_RejectedFile]) -> InvalidInputError:
+    return max(rejected, key=lambda file: (file.split == "train", file.file.place.size)).error
+
+
 def _are_generic_names(names: list[str]) -> bool:
     """True for folder names like part1 and scans_part_2, but not for cat_photos and dog_photos."""
     words = [set(words_of(name)) for name in names]
@@ -86,7 +109,7 @@ def is_label_file(file: File) -> bool:
 
 
 def _read_label_files(
-    folder: Folder, data: ImageDataSpec, finder: PathResolver
+    folder: Folder, read: Callable[[File, Split | None], LabelFile]
 ) -> tuple[list[LabelFile], list[_RejectedFile]]:
     """The usable and the rejected label files directly in `folder` and in its split folders."""
     splits = [subfolder for subfolder in folder.folders() if subfolder.name.lower() in SPLIT_NAMES]
@@ -95,7 +118,7 @@ def _read_label_files(
         for file in filter(is_label_file, parent.files()):
             split = split_in_name(file.name if parent is folder else parent.name)
             try:
-                label_files.append(LabelFile.read(file, data, finder, split))
+                label_files.append(read(file, split))
             except InvalidInputError as error:
                 if isinstance(error, UndecodableError) and _mentions_an_image(file):
                     raise  # It may well contradict the folders.

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from tpuline.records.sources.text_files import long_line_error
-from tpuline.records.tables.rows import SEVERAL_VALUES, Block
+from tpuline.records.tables.rows import LIST_SEPARATOR, Block
 from tpuline.specs import limits
 from tpuline.specs.errors import InvalidInputError, printable
 
@@ -101,8 +101,9 @@ def _flatten(value: Any, name: str) -> Iterator[tuple[str, str]]:
         for key, inner in value.items():
             yield from _flatten(inner, f"{name}.{key}" if name else key)
     elif isinstance(value, list):
-        for inner in value[:1]:
-            yield from ((n, SEVERAL_VALUES if value[1:] else v) for n, v in _flatten(inner, name))
+        items = [dict(_flatten(inner, name)) for inner in value]
+        for key in dict.fromkeys(key for item in items for key in item):
+            yield key, LIST_SEPARATOR.join(item.get(key, "") for item in items)
     elif value is not None:
         # JSON can spell half of a surrogate pair, which Arrow refuses.
         yield name, json.dumps(value) if isinstance(value, bool) else printable(value.strip())

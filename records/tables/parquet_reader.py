@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pyarrow import parquet
 
 from tpuline.records.sources.text_files import require_modest_expansion
-from tpuline.records.tables.rows import SEVERAL_VALUES, Block
+from tpuline.records.tables.rows import LIST_SEPARATOR, Block
 from tpuline.specs.errors import InvalidInputError, first_line
 
 MAGIC = b"PAR1"
@@ -57,8 +57,9 @@ def _as_text(column: Any) -> Any:
         return _as_text(column.dictionary_decode())
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
         lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-        first = pa.array(np.cumsum(lengths) - lengths, mask=lengths == 0)
-        texts = pc.if_else(lengths > 1, SEVERAL_VALUES, _as_text(column.flatten().take(first)))
+        offsets = np.r_[0, np.cumsum(lengths)].astype(np.int32)
+        lists = pa.ListArray.from_arrays(offsets, _as_text(column.flatten()))
+        texts = pc.binary_join(lists, LIST_SEPARATOR)
     elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):  # As microseconds since 1970.
         texts = column.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).cast(pa.string())
     elif pa.types.is_floating(kind):  # pandas stores whole ids as floats if one is missing.

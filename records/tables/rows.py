@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-SEVERAL_VALUES = "\0several values"
-"""The cell that stands for a list of more than one value."""
+LIST_SEPARATOR = "\0"
+"""It joins the values of a list in JSON or Parquet into one cell."""
 
 
 class Block(NamedTuple):

@@ -15,7 +15,7 @@ from tpuline.records.row_findings import quoted
 from tpuline.records.sources.text_files import read_text, split_lines
 from tpuline.records.sources.tree import File
 from tpuline.records.tables import csv_reader, json_reader, parquet_reader
-from tpuline.records.tables.rows import SEVERAL_VALUES, Block, Row
+from tpuline.records.tables.rows import LIST_SEPARATOR, Block, Row
 from tpuline.specs import limits
 from tpuline.specs.errors import InvalidInputError, join_some
 
@@ -166,7 +166,7 @@ class Table:
                 "rows, by which the columns are chosen. Move a row that has it to the top."
             )
         for n, cells in zip(columns, batch.columns, strict=True):
-            if (row := pc.index(cells, SEVERAL_VALUES).as_py()) >= 0:
+            if (row := pc.index(pc.match_substring(cells, LIST_SEPARATOR), True).as_py()) >= 0:
                 raise InvalidInputError(
                     f"{self.path}:{batch.lines[row]}: {quoted(self._keys[n])} is a list of several "
                     "values. Write a row for each."

@@ -55,12 +55,14 @@ class Starter(NamedTuple):
     """The YAML between `data.source` and `gate`. It may start with more keys of `data`."""
     gate_min: str
     """A value for `gate.min` and its comment, such as `20  # the lowest BLEU`."""
+    gate: str = ""
+    """More lines of the `gate` section."""
 
 
 class TaskData(ABC, Generic[D]):
     """A task's room in `records/`. `D` is the class of the task's `data` section."""
 
-    init_order: int | None = None
+    init_order: float | None = None
     """`init` tries tasks in this order. If None, it tries this one only when --task names it."""
     init_fallback = False
     """True if any folder could be this task's data, so that its errors are the least telling."""
@@ -90,6 +92,10 @@ class TaskData(ABC, Generic[D]):
     def check_recipe(self, scan: ScanResult, data: D, recipe: Any) -> Iterable[Finding]:
         """Warnings about examples that the recipe cannot use. Raises if it can use none."""
         return ()
+
+    def is_likely(self, data: D, context: ScanContext) -> bool:
+        """False makes `init` skip this task, unless --task names it."""
+        return True
 
     def recognise(self, data: D, context: ScanContext) -> Starter:
         """Scan `data` for `init`. Raises `OtherTaskError` if it is not this task's kind of data."""

@@ -16,7 +16,7 @@ from tpuline.specs.fields import suggest
 if TYPE_CHECKING:
     from tpuline.specs.task_spec import TaskSpec
 
-BUILT_IN_TASKS = ("classification", "detection", "translation", "recommendation")
+BUILT_IN_TASKS = ("classification", "multilabel", "detection", "translation", "recommendation")
 
 
 @functools.cache

@@ -15,7 +15,7 @@ from tpuline.specs.fields import FrozenModel, conflict, one_of
 from tpuline.specs.image_sections import ImageModelSpec, ImageTrainSpec
 from tpuline.specs.image_task import ImageRecipe, ImageTaskSpec, Start
 from tpuline.specs.manifests import EvalMetrics
-from tpuline.specs.model import DEFAULT_WEIGHTS, WeightsRequest
+from tpuline.specs.model import RESNET18_WEIGHTS, WeightsRequest
 from tpuline.specs.predictions import DEFAULT_MIN_SCORE, Prediction
 from tpuline.specs.presets import Preset, merge
 from tpuline.specs.recipe import TrainingDefaults
@@ -90,7 +90,7 @@ class DetectionRecipe(ImageRecipe):
         return f"{self.architecture} on {self.detector.backbone} at {self.image_size} pixels"
 
 
-_RESNET18 = {"backbone": "resnet18", "weights": DEFAULT_WEIGHTS}
+_RESNET18 = {"backbone": "resnet18", "weights": RESNET18_WEIGHTS}
 _SMALL_DETECTOR = {"epochs": 10, "min_steps": _DEFAULTS.min_steps, "flip": True}
 _MLPERF = {"optimizer": "momentum", "flip": True, "decay_at": [2 / 3, 5 / 6]}
 _PRESETS: dict[str, Preset] = {

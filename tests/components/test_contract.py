@@ -88,15 +88,13 @@ def test_it_learns_the_rule_behind_its_data(ran):
     assert next(iter(ran.scores.metrics.values())) > 0.8 * best > 8 * ran.scores.baseline
 
 
-@only("classifier", "ssd", "mask-rcnn")
+@only("classifier", "multilabel", "ssd", "mask-rcnn")
 def test_it_overfits_a_handful_of_images(ran):
     data = ran.records.folder, ran.records.manifest
     predictor = KerasPredictor(ran.network, ran.model.manifest, 6)
     metrics = ran.task.evaluate(predictor, *data, "train", silent).metrics.metrics
-    assert (
-        min(value for name, value in metrics.items() if name in ("top1", "box_ap50", "mask_ap50"))
-        > 0.9
-    )
+    lenient = ("top1", "map", "f1", "box_ap50", "mask_ap50")
+    assert min(value for name, value in metrics.items() if name in lenient) > 0.9
 
 
 def test_scores_in_training_in_evaluation_and_of_the_export_agree(ran):
@@ -106,7 +104,7 @@ def test_scores_in_training_in_evaluation_and_of_the_export_agree(ran):
         {k: ran.scores.metrics[k] for k in shared}
     )
     data = ran.records.folder, ran.records.manifest
-    served, *_, results = evaluate_export(ran.root / "export", *data, {}, silent)
+    served, _, _, results, _ = evaluate_export(ran.root / "export", *data, {}, silent)
     assert served.metrics.keys() == ran.scores.metrics.keys()
     assert served.metrics[main] == pytest.approx(during[main]) != 0
     assert ran.exported.checked_examples == served.evaluated == ran.scores.evaluated
@@ -317,7 +315,7 @@ def test_tasks_are_not_mixed(ran, made):
         train(made.records.folder, ran.spec.model, ran.spec.train, ran.spec.output)
     with pytest.raises(TpulineError, match="it is for classification"):
         evaluate_export(made.export, ran.records.folder, ran.records.manifest, {}, silent)
-    with pytest.raises(InvalidInputError, match="--draw and --min-score are for a detector"):
+    with pytest.raises(InvalidInputError, match="--draw is for a detector"):
         predict(made.export, [ran.root / "data"], draw=ran.root / "drawn")
 
 

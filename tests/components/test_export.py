@@ -12,7 +12,7 @@ from tpuline.components.export import export
 from tpuline.specs import TpulineError
 from tpuline.storage.digests import digest_file
 from tpuline.storage.manifests import write_manifest
-from tpuline.trainers.tasks.classification import signatures
+from tpuline.trainers.classifiers import signatures
 
 WITHOUT_TPULINE = """
 import json, sys
@@ -60,7 +60,7 @@ def test_an_export_that_answers_otherwise_is_never_finished(made, tmp_path, monk
         monkeypatch.setattr(
             signatures,
             "write_saved_model",
-            lambda model, names, *rest: write(model, names[::-1], *rest),
+            lambda model, outputs, *rest: write(model, lambda x: outputs(x[:, ::-1]), *rest),
         )
     with pytest.raises(TpulineError, match="disagrees with the evaluated model"):
         export(made.model.folder, made.records.folder, made.evaluation_folder, tmp_path / "export")

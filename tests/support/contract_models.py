@@ -2,7 +2,7 @@
 
 import corpora
 import scenes
-from pictures import write_colours
+from pictures import write_colours, write_stripes
 from projects import make_spec, own
 from serving_client import image
 
@@ -13,6 +13,7 @@ TRANSLATOR = {"channels": 32, "dropout": 0}
 TEXT = {"steps": 200, "batch_size": 12, "learning_rate": 0.015}
 MODELS = {
     "classifier": (own("steady"), {"steps": 60, "learning_rate": 0.05}),
+    "multilabel": (own("steady"), {"steps": 100, "learning_rate": 0.05}),
     "ssd": ({"name": "ssd", **DETECTOR}, {"steps": 60}),
     "mask-rcnn": (
         {"name": "mask-rcnn", **DETECTOR, "channels": 32, "samples": 16, "proposals": 32},
@@ -41,6 +42,10 @@ def spec_of(name, root, weights, **train):
     settings = {**settings, "batch_size": 3, "min_crop_area": 1.0, **train}
     if name == "classifier":
         return make_spec(write_colours(root / "data"), root / "output", model=model, train=settings)
+    if name == "multilabel":
+        settings["batch_size"] = 12
+        source = write_stripes(root / "data")
+        return make_spec(source, root / "output", task=name, model=model, train=settings)
     source = scenes.write_coco(root / "data")
     return make_spec(
         source, root / "output", weights, task="detection", model=model, train=settings

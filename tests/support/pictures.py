@@ -49,6 +49,22 @@ def write_colours(folder):
     return folder
 
 
+def write_stripes(folder, count=40):
+    """Images with a stripe of each of their labels' colours, and a label file. A fifth is held out."""
+    (folder / "train").mkdir(parents=True)
+    rows = ["path,labels,split"]
+    for n in range(count):
+        pixels = np.random.default_rng(n).integers(0, 40, (36, 36, 3), np.uint8)
+        shown = [channel for channel in range(3) if (7 + n) >> channel & 1]
+        for channel in shown:
+            pixels[12 * channel : 12 * channel + 12, :, channel] += 200
+        (folder / f"train/{n:02}.jpg").write_bytes(encoded(Image.fromarray(pixels)))
+        labels = ";".join(("red", "green", "blue")[channel] for channel in shown)
+        rows.append(f"train/{n:02}.jpg,{labels},{'train' if n % 5 else 'validation'}")
+    (folder / "labels.csv").write_text("\n".join(rows))
+    return folder
+
+
 def quadrants(width=48, height=32):
     """Four flat colours, so that any turn or mirroring shows."""
     pixels = np.zeros((height, width, 3), np.uint8)

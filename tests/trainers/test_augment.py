@@ -6,8 +6,8 @@ import tensorflow as tf
 from pictures import scene
 from PIL import Image, ImageEnhance, ImageOps
 
+from tpuline.trainers.classifiers.inputs import mixup
 from tpuline.trainers.images.augment import policies
-from tpuline.trainers.tasks.classification.inputs import mixup
 
 PHOTO = scene(3, (120, 90)).point(lambda value: 20 + value * 0.8)
 IMAGE = tf.constant(np.asarray(PHOTO))

@@ -8,8 +8,10 @@ import pytest
 from projects import recipe_of
 
 from tpuline.specs.architectures import ARCHITECTURES, BACKBONES
+from tpuline.specs.manifests import Records
 from tpuline.trainers import backbones
-from tpuline.trainers.tasks.classification.model import build_classifier, cross_entropy
+from tpuline.trainers.classifiers.network import build_classifier
+from tpuline.trainers.tasks.classification.objective import CrossEntropy
 
 # At 1,000 classes, as timm and the EfficientNet paper's code count them.
 PARAMETERS = {
@@ -49,6 +51,11 @@ def test_every_model_has_its_published_size_and_only_stock_layers(name):
     assert sum(math.prod(v.shape) for v in model.trainable_variables) == PARAMETERS[name]
     assert model.output_shape == (None, 1000)
     assert all(type(layer).__module__.startswith("keras.") for layer in model.layers)
+
+
+def cross_entropy(logits, labels, smoothing):
+    records = Records(task="classification", key="", classes=tuple("abc"), examples={}, shards=())
+    return CrossEntropy(recipe_of(label_smoothing=smoothing), records).loss(logits, labels)
 
 
 def test_efficientnet_computes_what_keras_applications_does():

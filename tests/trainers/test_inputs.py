@@ -10,8 +10,8 @@ from tpuline.records.tfrecord import frame
 from tpuline.specs import ModelSpec, TrainSpec
 from tpuline.specs.manifests import Records, Shard
 from tpuline.trainers import input_pipeline
+from tpuline.trainers.classifiers import inputs, preprocessing
 from tpuline.trainers.images.decoder import decode_upright
-from tpuline.trainers.tasks.classification import inputs, preprocessing
 from tpuline.trainers.workload import SINGLE_HOST, InputContext
 
 decode = tf.function(decode_upright, input_signature=[tf.TensorSpec((), tf.string)])

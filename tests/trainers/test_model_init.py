@@ -11,7 +11,7 @@ from tpuline.components.train import train
 from tpuline.components.validate import validate
 from tpuline.specs import InvalidInputError, ModelSpec, TrainSpec
 from tpuline.specs.architectures import APPLICATIONS
-from tpuline.trainers.tasks.classification.model import build_classifier
+from tpuline.trainers.classifiers.network import build_classifier
 
 ONE_A_MODULE = list({a.module: name for name, a in reversed(APPLICATIONS.items())}.values())
 

@@ -5,8 +5,8 @@ from pictures import encoded, scene
 from PIL import Image
 from projects import recipe_of
 
-from tpuline.trainers.tasks.classification import inputs
-from tpuline.trainers.tasks.classification.preprocessing import eval_crop, random_crop
+from tpuline.trainers.classifiers import inputs
+from tpuline.trainers.classifiers.preprocessing import eval_crop, random_crop
 from tpuline.trainers.tasks.classification.task import TASK
 from tpuline.trainers.workload import SINGLE_HOST
 

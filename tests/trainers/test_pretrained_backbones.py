@@ -19,7 +19,7 @@ from tpuline.components.train import train
 from tpuline.components.validate import validate
 from tpuline.specs import InvalidInputError, ModelSpec
 from tpuline.specs.architectures import example_weights
-from tpuline.trainers.tasks.classification.model import HEAD, build_classifier
+from tpuline.trainers.classifiers.network import HEAD, build_classifier
 
 REFERENCE = json.loads((Path(__file__).parent / "reference/backbone_features.json").read_text())
 DINO = "facebook/dinov2-small"

@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 from timm_files import write_random_weights
 
 from tpuline.specs import InvalidInputError, ModelSpec
-from tpuline.trainers.tasks.classification.model import HEAD, build_classifier
+from tpuline.trainers.classifiers.network import HEAD, build_classifier
 
 REFERENCE = json.loads((Path(__file__).parent / "reference" / "timm_logits.json").read_text())
 

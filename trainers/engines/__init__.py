@@ -56,18 +56,21 @@ class Engine(Protocol):
         """The chief host's `content`, on every host."""
 
 
-def connect(training: TrainSpec, batch_size: int) -> Engine:
-    """Start the spec's engine. Keras must be on that backend, with the devices still unused."""
+def connect(training: TrainSpec, batch_size: int, cpu_bfloat16: bool = False) -> Engine:
+    """Start the spec's engine. Keras must be on that backend, with the devices still unused.
+
+    `cpu_bfloat16` is the workload's.
+    """
     if training.engine == "jax":
         from tpuline.trainers.engines.jax_engine import JaxEngine
 
         return JaxEngine(training, batch_size)
     from tpuline.trainers.engines.tensorflow_engine import TensorFlowEngine
 
-    return TensorFlowEngine(training, batch_size)
+    return TensorFlowEngine(training, batch_size, cpu_bfloat16)
 
 
-def precision_of(training: TrainSpec, on_tpu: bool) -> Precision:
+def precision_of(training: TrainSpec, prefer_bfloat16: bool) -> Precision:
     if training.precision != "auto":
         return training.precision
-    return "bfloat16" if on_tpu else "float32"
+    return "bfloat16" if prefer_bfloat16 else "float32"

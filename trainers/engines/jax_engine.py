@@ -48,7 +48,7 @@ class JaxEngine:
             devices=len(self._devices),
             kind="CPU" if first.platform == "cpu" else first.device_kind,
             hosts=self.context.hosts,
-            precision=precision_of(training, on_tpu=first.platform == "tpu"),
+            precision=precision_of(training, prefer_bfloat16=first.platform == "tpu"),
         )
 
     def scope(self) -> Any:

@@ -6,7 +6,7 @@ XLA is used only on a TPU, because on a CPU it makes these networks two to seven
 import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -18,7 +18,8 @@ import tensorflow as tf
 from tpuline.specs.errors import InvalidInputError, first_line
 from tpuline.specs.manifests import Hardware
 from tpuline.specs.sections import TrainSpec
-from tpuline.trainers import small_convs
+from tpuline.trainers import fused_norms, small_convs
+from tpuline.trainers.cpu_kernels import has_fast_bfloat16
 from tpuline.trainers.engines import precision_of
 from tpuline.trainers.engines.hardware import gpus_to_use
 from tpuline.trainers.train_step import TrainStep, trainable_batch_norms
@@ -34,17 +35,19 @@ _without_autograph = tf.autograph.experimental.do_not_convert
 class TensorFlowEngine:
     """One process drives every device, so it is the only host."""
 
-    def __init__(self, training: TrainSpec, batch_size: int) -> None:
+    def __init__(self, training: TrainSpec, batch_size: int, cpu_bfloat16: bool = False) -> None:
         if training.tpu:
             self._strategy, kind = _tpu_strategy(training)
         else:
             self._strategy, kind = _local_strategy(training.devices, batch_size)
         self.context = InputContext()
+        whole_cpu = kind == "CPU" and self._strategy.num_replicas_in_sync == 1
+        fast_on_cpu = cpu_bfloat16 and whole_cpu and has_fast_bfloat16()
         self.hardware = Hardware(
             engine="tensorflow",
             devices=self._strategy.num_replicas_in_sync,
             kind=kind,
-            precision=precision_of(training, on_tpu=bool(training.tpu)),
+            precision=precision_of(training, prefer_bfloat16=bool(training.tpu) or fast_on_cpu),
         )
 
     def scope(self) -> Any:
@@ -150,9 +153,16 @@ class TensorFlowSteps:
 
         count = tf.shape(scalars)[0]
         start = 0, tf.TensorArray(tf.float32, count, element_shape=())
-        with small_convs.as_matmuls(self._train_step.model) if self._on_cpu else nullcontext():
+        with self._cpu_rewrites(small_convs.as_matmuls, fused_norms.in_bfloat16):
             done = tf.while_loop(lambda index, _: index < count, step, start, parallel_iterations=1)
         return done[1].stack()
+
+    @contextmanager
+    def _cpu_rewrites(self, *rewrites: Callable[[keras.Model], Any]) -> Iterator[None]:
+        with ExitStack() as stack:
+            for rewrite in rewrites if self._on_cpu else ():
+                stack.enter_context(rewrite(self._train_step.model))
+            yield
 
     @_without_autograph  # type: ignore[untyped-decorator]
     def _replica_step(self, inputs: Any, targets: Any, scalars: tf.Tensor) -> tf.Tensor:
@@ -190,11 +200,13 @@ class TensorFlowSteps:
         def forward(inputs: Any) -> None:
             self._train_step.model(inputs, training=True)
 
-        self._strategy.run(forward, (self._split(inputs),))
+        with self._cpu_rewrites(fused_norms.in_bfloat16):
+            self._strategy.run(forward, (self._split(inputs),))
 
     def _eval_all(self, batch: Batch) -> Any:
         eval_step = _without_autograph(self._train_step.eval_step)
-        rows = self._strategy.run(eval_step, self._split(batch))
+        with self._cpu_rewrites(fused_norms.in_bfloat16):
+            rows = self._strategy.run(eval_step, self._split(batch))
         replicas = self._strategy.experimental_local_results(rows)
         return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *replicas)
 

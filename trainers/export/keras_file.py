@@ -13,7 +13,7 @@ from tpuline.trainers.weights.model_init import custom_model_of
 
 
 def load_keras_model(folder: Path, trained: TrainedModel) -> keras.Model:
-    if damaged := first_damaged_file(folder, {KERAS_FILE: trained.digest}):
+    if damaged := first_damaged_file(folder, {KERAS_FILE: trained.digest, **trained.extra_files}):
         raise TpulineError(
             f"{damaged} is missing or has changed since training. "
             "Run again to have it rebuilt from its checkpoint."

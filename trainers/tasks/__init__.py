@@ -40,6 +40,9 @@ class KerasPredictor(NamedTuple):
     model: keras.Model
     trained: TrainedModel
     batch_size: int
+    model_folder: Path | None = None
+    """The folder of `model.keras`, which holds the `extra_files` of `trained` too."""
+    feature_cache: str | None = None
 
     @property
     def classes(self) -> Sequence[str]:
@@ -72,6 +75,8 @@ class EvalOutput(NamedTuple):
     analyse_errors: Callable[[], ErrorAnalysis]
     """Called only for the validation split, and only when a report needs it."""
     results: ExampleResults
+    distances: np.ndarray | None = None
+    """How far each example is from the training data, if the model tells. Over 1 is unfamiliar."""
 
 
 class TaskModel(ABC):
@@ -106,8 +111,7 @@ class TaskModel(ABC):
     @abstractmethod
     def export(
         self,
-        model: keras.Model,
-        trained: TrainedModel,
+        predictor: KerasPredictor,
         folder: Path,
         records: Records,
         destination: Path,

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tpuline.records.class_balance import Counts, why_disjoint
+from tpuline.records.images import classifier_data
 from tpuline.records.images.examples import NO_ANNOTATIONS, Example
-from tpuline.records.images.task_data import ImageTaskData
+from tpuline.records.images.task_data import ImageTaskData, StarterSettings
 from tpuline.records.index.images import ParsedRecord, class_column
 from tpuline.records.index.table import ExampleIndex, text_keys
 from tpuline.records.scan import ScanResult
@@ -16,29 +17,8 @@ from tpuline.records.sources.listing import Listing
 from tpuline.records.tasks import ScanContext
 from tpuline.records.tfrecord import Features
 from tpuline.specs.image_sections import ImageDataSpec
-from tpuline.specs.model import DEFAULT_WEIGHTS
-from tpuline.specs.text import name_bytes
 
-# Images up to this size are icons or characters, for which a photo network's features do not help.
-_SMALL_SIDE = 48
-
-_PHOTOS = f"""\
-model:
-  name: resnet18  # resnet18 to resnet200, or efficientnet-b0 to b7
-  weights: {DEFAULT_WEIGHTS}  # downloaded once; null starts from random weights
-  image_size: 160
-  freeze: backbone  # quick on a laptop; `none` trains every layer, and usually scores higher
-train:
-  flip: true  # false if a mirrored image means something else, as with text or arrows
-"""
-
-_SMALL_IMAGES = """\
-preset: small-images  # ResNet-18 from random weights at 32 pixels, with no crops or flips
-train:
-  epochs: 10
-  min_steps: 100
-  flip: false  # true if a mirrored image means the same
-"""
+_BALANCED_GATE = "  metric: balanced_accuracy  # top1 would hardly notice the rare classes\n"
 
 
 class ClassificationRecords(ImageTaskData):
@@ -72,15 +52,9 @@ class ClassificationRecords(ImageTaskData):
         self, example: Example, image: bytes, labels: Mapping[str, int], *_: object
     ) -> Features:
         return {
-            "image/encoded": image,
+            **classifier_data.image_features(example, image),
             "image/class/label": labels[example.label],
             "image/class/synset": example.label.encode(),
-            "image/height": example.height,
-            "image/width": example.width,
-            "image/channels": 3,
-            "image/colorspace": b"RGB",
-            "image/format": b"JPEG",
-            "image/filename": name_bytes(example.name),
         }
 
     def parse_record(self, record: bytes, class_names: Mapping[int, str]) -> ParsedRecord:
@@ -92,9 +66,11 @@ class ClassificationRecords(ImageTaskData):
         keys: np.ndarray = text_keys(index.classes)[index.column("label")]
         return keys
 
-    def starter_settings(self, scan: ScanResult, short_side: int) -> tuple[str, str]:
-        settings = _SMALL_IMAGES if short_side <= _SMALL_SIDE else _PHOTOS
-        return settings, "0.8  # the lowest top-1 accuracy"
+    def starter_settings(self, scan: ScanResult, short_side: int) -> StarterSettings:
+        settings = classifier_data.model_settings(scan, short_side)
+        if classifier_data.has_very_rare_classes(scan):
+            return StarterSettings(settings, "0.8  # the lowest balanced accuracy", _BALANCED_GATE)
+        return StarterSettings(settings, "0.8  # the lowest top-1 accuracy")
 
 
 TASK = ClassificationRecords()

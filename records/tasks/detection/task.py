@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from tpuline.records.class_balance import Counts, why_disjoint
-from tpuline.records.images.task_data import ImageTaskData
+from tpuline.records.images.task_data import ImageTaskData, StarterSettings
 from tpuline.records.index.images import ParsedRecord
 from tpuline.records.scan import ScanResult
 from tpuline.records.tasks.detection import box_cleanup, formats, index, schema
@@ -82,8 +82,9 @@ class DetectionRecords(ImageTaskData):
         objects = tuple(Instance(class_names[n], box) for n, box, crowd in rows if not crowd)
         return stored, "", Annotations(objects, stored.source_id, "", (1, 1), 1, altered=False)
 
-    def starter_settings(self, scan: ScanResult, short_side: int) -> tuple[str, str]:
-        return _MASK_SETTINGS if scan.inventory.masks else _BOX_SETTINGS, "0.3  # the lowest box AP"
+    def starter_settings(self, scan: ScanResult, short_side: int) -> StarterSettings:
+        settings = _MASK_SETTINGS if scan.inventory.masks else _BOX_SETTINGS
+        return StarterSettings(settings, "0.3  # the lowest box AP")
 
 
 TASK = DetectionRecords()

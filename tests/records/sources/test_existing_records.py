@@ -14,7 +14,7 @@ from tpuline.components.train import train
 from tpuline.components.validate import validate
 from tpuline.records.sources import tfrecords
 from tpuline.specs import InvalidInputError
-from tpuline.trainers.tasks.classification import inputs
+from tpuline.trainers.classifiers import inputs
 
 NAMES = ("red", "green", "blue", "amber")
 

@@ -2,24 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from tpuline.specs.manifests import EvalMetrics, GroupMetrics, Metrics
+from tpuline.trainers.classifiers.mistakes import Mistake
 from tpuline.trainers.example_results import chance_level
 from tpuline.trainers.tasks.classification.results import Results
 
 TOP_K = 5
 _METRICS = ("top1", "top5", "balanced_accuracy")
-
-
-class Mistake(NamedTuple):
-    position: int
-    """The example's index in its split."""
-    label: str
-    answer: str
-    confidence: float
 
 
 class MetricAccumulator:
@@ -33,6 +25,9 @@ class MetricAccumulator:
         self._rows: list[tuple[int, int, bool]] = []
         self._class_index = {name: index for index, name in enumerate(classes)}
         self.mistakes: list[Mistake] = []
+
+    def add_outputs(self, outputs: dict[str, np.ndarray], labels: np.ndarray) -> None:
+        self.add(outputs["probabilities"], labels)
 
     def add(self, probabilities: np.ndarray, labels: np.ndarray) -> None:
         # Among equal probabilities the first class wins, as it does in the export.

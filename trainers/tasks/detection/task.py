@@ -5,20 +5,26 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
 
 from tpuline.specs.dataset import Split
-from tpuline.specs.manifests import Metrics, Records, TrainedModel
+from tpuline.specs.manifests import Metrics, Records
 from tpuline.specs.predictions import NOT_A_NUMBER, DetectedObject, Prediction
 from tpuline.specs.progress import Progress, ProgressEvent
 from tpuline.specs.tasks.detection import DetectionRecipe
 from tpuline.trainers import input_pipeline
 from tpuline.trainers.backbones import load_by_name
 from tpuline.trainers.engines.tensorflow_engine import forward_step
-from tpuline.trainers.tasks import EvalOutput, ExportPredictor, ExportRunner, Predictor, TaskModel
+from tpuline.trainers.tasks import (
+    EvalOutput,
+    ExportPredictor,
+    ExportRunner,
+    KerasPredictor,
+    Predictor,
+    TaskModel,
+)
 from tpuline.trainers.tasks.detection import export_check, inputs, preprocessing, signatures
 from tpuline.trainers.tasks.detection.detections import ImageDetections
 from tpuline.trainers.tasks.detection.error_analysis import analyse_errors
@@ -109,13 +115,12 @@ class DetectionTask(TaskModel):
 
     def export(
         self,
-        model: keras.Model,
-        trained: TrainedModel,
+        predictor: KerasPredictor,
         folder: Path,
         records: Records,
         destination: Path,
     ) -> None:
-        signatures.write_saved_model(model, trained, destination)
+        signatures.write_saved_model(predictor.model, predictor.trained, destination)
 
     def check_export(
         self,

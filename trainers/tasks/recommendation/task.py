@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 from keras import ops
 
 from tpuline.records.tasks.recommendation.histories import read_dislikes, read_histories
 from tpuline.specs.dataset import Split
-from tpuline.specs.manifests import Metrics, Records, TrainedModel
+from tpuline.specs.manifests import Metrics, Records
 from tpuline.specs.predictions import NOT_A_NUMBER, Prediction, ScoredLabel
 from tpuline.specs.progress import Progress
 from tpuline.specs.tasks import task_spec
@@ -22,6 +21,7 @@ from tpuline.trainers.tasks import (
     EvalOutput,
     ExportPredictor,
     ExportRunner,
+    KerasPredictor,
     Predictor,
     TaskModel,
     export_mismatch,
@@ -100,14 +100,13 @@ class RecommendationTask(TaskModel):
 
     def export(
         self,
-        model: keras.Model,
-        trained: TrainedModel,
+        predictor: KerasPredictor,
         folder: Path,
         records: Records,
         destination: Path,
     ) -> None:
         data = inputs.EvalData(folder, records)
-        write_saved_model(model, data, read_dislikes(folder), destination)
+        write_saved_model(predictor.model, data, read_dislikes(folder), destination)
 
     def check_export(
         self,

@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras import ops
 
 from tpuline.specs.dataset import Split
-from tpuline.specs.manifests import Metrics, Records, TrainedModel
+from tpuline.specs.manifests import Metrics, Records
 from tpuline.specs.predictions import NOT_A_NUMBER, Prediction
 from tpuline.specs.progress import Progress, ProgressEvent
 from tpuline.specs.tasks import task_spec
@@ -20,6 +20,7 @@ from tpuline.trainers.tasks import (
     EvalOutput,
     ExportPredictor,
     ExportRunner,
+    KerasPredictor,
     Predictor,
     TaskModel,
     export_mismatch,
@@ -96,13 +97,12 @@ class TranslationTask(TaskModel):
 
     def export(
         self,
-        model: keras.Model,
-        trained: TrainedModel,
+        predictor: KerasPredictor,
         folder: Path,
         records: Records,
         destination: Path,
     ) -> None:
-        signatures.write_saved_model(model, Tokenizer(folder), destination)
+        signatures.write_saved_model(predictor.model, Tokenizer(folder), destination)
 
     def check_export(
         self,

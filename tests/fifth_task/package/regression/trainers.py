@@ -91,7 +91,9 @@ class Regression(TaskModel):
         errors = ErrorAnalysis(Results._fields, rows, samples=())
         return EvalOutput(metrics, results.predicted, lambda: errors, results)
 
-    def export(self, model, trained, folder, records, destination):
+    def export(self, predictor, folder, records, destination):
+        model, trained = predictor.model, predictor.trained
+
         def serve(row):
             columns = tf.io.decode_csv(row, [[0.0]] * trained.recipe.features)
             return {"value": model(tf.stack(columns, axis=1))[:, 0]}

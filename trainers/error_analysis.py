@@ -12,7 +12,9 @@ from tpuline.storage.workspace import GALLERY_FILE, MISTAKES_FILE
 from tpuline.trainers.tasks import ErrorAnalysis
 
 
-def write_error_analysis(analysis: ErrorAnalysis, destination: Path) -> None:
+def write_error_analysis(
+    analysis: ErrorAnalysis, destination: Path, name: str = MISTAKES_FILE
+) -> None:
     table = io.StringIO()
     rows = csv.writer(table, quoting=csv.QUOTE_NONNUMERIC)
     rows.writerow(analysis.columns)
@@ -21,7 +23,7 @@ def write_error_analysis(analysis: ErrorAnalysis, destination: Path) -> None:
             _escape_formula(visible(cell)) if isinstance(cell, str) else cell for cell in row
         )
     # Without the byte order mark, Excel does not read it as UTF-8.
-    write_text(destination / MISTAKES_FILE, f"\ufeff{table.getvalue()}")
+    write_text(destination / name, f"\ufeff{table.getvalue()}")
     write_manifest(destination, Gallery(exhibits=tuple(analysis.samples)), GALLERY_FILE)
 
 

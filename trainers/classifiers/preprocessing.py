@@ -5,7 +5,7 @@ import math
 
 import tensorflow as tf
 
-from tpuline.specs.tasks.classification import ClassificationRecipe
+from tpuline.specs.classifier import ClassifierRecipe
 from tpuline.trainers.images.decoder import ACCURATE_DCT, decode_upright
 
 # A JPEG decoder can downscale by these factors while it decodes, without aliasing.
@@ -18,14 +18,14 @@ _PAPER_MIN_COVERED = 0.1
 _STRETCHED_SIDE = 1024
 
 
-def eval_crop(encoded: tf.Tensor, recipe: ClassificationRecipe) -> tf.Tensor:
+def eval_crop(encoded: tf.Tensor, recipe: ClassifierRecipe) -> tf.Tensor:
     """The input for evaluation and serving: the central square or the whole image, resized."""
     image = decode_upright(encoded)
     top, left, height, width = tf.unstack(_centre_window(tf.shape(image), recipe))
     return _resize(image[top : top + height, left : left + width], recipe)
 
 
-def random_crop(encoded: tf.Tensor, recipe: ClassificationRecipe, seed: tf.Tensor) -> tf.Tensor:
+def random_crop(encoded: tf.Tensor, recipe: ClassifierRecipe, seed: tf.Tensor) -> tf.Tensor:
     """A random crop of a record's JPEG, resized, as uint8."""
     shape = tf.io.extract_jpeg_shape(encoded)
     corner, extent, _ = tf.image.stateless_sample_distorted_bounding_box(
@@ -73,7 +73,7 @@ def to_uint8(pixels: tf.Tensor) -> tf.Tensor:
     return tf.cast(pixels + 0.5, tf.uint8)
 
 
-def _centre_window(shape: tf.Tensor, recipe: ClassificationRecipe) -> tf.Tensor:
+def _centre_window(shape: tf.Tensor, recipe: ClassifierRecipe) -> tf.Tensor:
     height, width = shape[0], shape[1]
     if recipe.whole_image:
         return tf.stack([0, 0, height, width])
@@ -84,7 +84,7 @@ def _centre_window(shape: tf.Tensor, recipe: ClassificationRecipe) -> tf.Tensor:
     return tf.stack([(height - side + paper) // 2, (width - side + paper) // 2, side, side])
 
 
-def _resize(image: tf.Tensor, recipe: ClassificationRecipe) -> tf.Tensor:
+def _resize(image: tf.Tensor, recipe: ClassifierRecipe) -> tf.Tensor:
     size = (recipe.image_size, recipe.image_size)
     if recipe.preprocessing == "paper":  # TensorFlow 1's: no antialiasing, and no pixel centres.
         pixels = tf.raw_ops.ResizeBicubic(images=image[None], size=size)[0]

@@ -1,52 +1,63 @@
-"""The classifier (a backbone with a head, or the user's own network), its loss and metrics."""
+"""A classifier's network: a backbone with a head, or the user's own."""
 
-import math
+import itertools
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 from keras import layers, ops
 
+from tpuline.specs.classifier import ClassifierRecipe, HeadLayer
 from tpuline.specs.errors import InvalidInputError, explain
-from tpuline.specs.manifests import Metrics
-from tpuline.specs.tasks.classification import ClassificationRecipe, HeadLayer
 from tpuline.trainers.backbones import find_backbone
 from tpuline.trainers.train_step import trainable_batch_norms
 from tpuline.trainers.weights.model_init import CustomModel, ModelInit
 
 HEAD = "logits"
-METRICS = ("top1", "loss")
 _HEAD_LAYER = re.compile(rf"{HEAD}|head_\d+_\w+")
 
 
 def build_classifier(
-    recipe: ClassificationRecipe, classes: int, init: ModelInit | None = None
+    recipe: ClassifierRecipe, classes: int, init: ModelInit | None = None
 ) -> keras.Model:
     """A model from RGB values between 0 and 255 to logits. It normalises its own input."""
     if isinstance(init, CustomModel):
         return _custom_network(init, classes, recipe.image_size)
     backbone = find_backbone(recipe.architecture, init)
     pixels = keras.Input((recipe.image_size, recipe.image_size, 3), name="pixels")
-    x = backbone.build(pixels, recipe.model_dump(exclude_none=True)).pooled
-    dropout = backbone.default_dropout() if recipe.dropout is None else recipe.dropout
-    if dropout:
-        x = layers.Dropout(dropout)(x)
-    if recipe.head_init == "uniform":
-        initializer = keras.initializers.VarianceScaling(1 / 3, "fan_out", "uniform")
-    else:
-        initializer = keras.initializers.RandomNormal(stddev=0.01)
-    last = layers.Dense(classes, kernel_initializer=initializer, name=HEAD, dtype="float32")
-    logits = last(_head_layers(x, recipe.head or ()))
-    model = keras.Model(pixels, logits, name=re.sub("[-.]", "_", recipe.architecture))
-
-    for norm in trainable_batch_norms(model):
-        norm.momentum = norm.momentum if recipe.norm_momentum is None else recipe.norm_momentum
-        norm.epsilon = recipe.norm_epsilon or norm.epsilon
+    pooled = backbone.build(pixels, recipe.model_dump(exclude_none=True)).pooled
+    name = re.sub("[-.]", "_", recipe.architecture)
+    model = _with_norm_settings(
+        keras.Model(pixels, _head(pooled, recipe, classes), name=name), recipe
+    )
     backbone.load_weights(model)
     freeze_backbone(model, recipe.frozen_backbone)
     return model
+
+
+def build_head(recipe: ClassifierRecipe, classes: int, width: int) -> keras.Model:
+    """The head of `build_classifier` by itself: from `width` features to logits."""
+    features = keras.Input((width,), name="features")
+    return _with_norm_settings(keras.Model(features, _head(features, recipe, classes)), recipe)
+
+
+class NetworkParts(NamedTuple):
+    backbone: keras.Model
+    head: keras.Model
+
+
+def split_network(model: keras.Model) -> NetworkParts:
+    """The two parts of a built-in classifier. They share its layers."""
+
+    def is_in_head(layer: keras.Layer) -> bool:
+        return isinstance(layer, layers.Dropout) or bool(_HEAD_LAYER.fullmatch(layer.name))
+
+    *_, first = itertools.takewhile(is_in_head, reversed(model.layers))
+    return NetworkParts(
+        keras.Model(model.input, first.input), keras.Model(first.input, model.output)
+    )
 
 
 def freeze_backbone(model: keras.Model, frozen: bool) -> None:
@@ -54,6 +65,27 @@ def freeze_backbone(model: keras.Model, frozen: bool) -> None:
     for layer in model.layers:
         if not _HEAD_LAYER.fullmatch(layer.name):
             layer.trainable = not frozen
+
+
+def _with_norm_settings(model: keras.Model, recipe: ClassifierRecipe) -> keras.Model:
+    for norm in trainable_batch_norms(model):
+        norm.momentum = norm.momentum if recipe.norm_momentum is None else recipe.norm_momentum
+        norm.epsilon = recipe.norm_epsilon or norm.epsilon
+    return model
+
+
+def _head(x: Any, recipe: ClassifierRecipe, classes: int) -> Any:
+    dropout = recipe.dropout
+    if dropout is None:
+        dropout = find_backbone(recipe.architecture, None).default_dropout()
+    if dropout:
+        x = layers.Dropout(dropout)(x)
+    if recipe.head_init == "uniform":
+        initializer = keras.initializers.VarianceScaling(1 / 3, "fan_out", "uniform")
+    else:
+        initializer = keras.initializers.RandomNormal(stddev=0.01)
+    last = layers.Dense(classes, kernel_initializer=initializer, name=HEAD, dtype="float32")
+    return last(_head_layers(x, recipe.head or ()))
 
 
 def _head_layers(x: Any, head: Sequence[HeadLayer]) -> Any:
@@ -99,26 +131,3 @@ def _custom_network(function: CustomModel, classes: int, size: int) -> keras.Mod
     if not model.trainable_variables:
         raise invalid("has nothing to train")
     return model
-
-
-def cross_entropy(logits: Any, labels: Any, smoothing: float) -> tuple[Any, Any]:
-    """The summed loss and the batch size. `labels` are class indices, or soft after mixup."""
-    targets = labels if len(labels.shape) == 2 else ops.one_hot(labels, logits.shape[-1])
-    losses = keras.losses.categorical_crossentropy(
-        targets, logits, from_logits=True, label_smoothing=smoothing
-    )
-    return ops.sum(losses), ops.sum(ops.ones_like(losses))
-
-
-def eval_step(logits: Any, targets: tuple[Any, Any]) -> tuple[Any, Any]:
-    """Each example's `METRICS`, and a mask that is false on padding."""
-    labels, mask = targets
-    correct = ops.cast(ops.equal(ops.cast(ops.argmax(logits, axis=-1), "int32"), labels), "float32")
-    losses = -ops.sum(ops.one_hot(labels, logits.shape[-1]) * ops.log_softmax(logits), axis=-1)
-    return ops.stack([correct, losses], axis=1), mask
-
-
-def reduce_metrics(rows: Iterable[tuple[np.ndarray, np.ndarray]]) -> Metrics:
-    means = np.concatenate([values[mask] for values, mask in rows]).mean(axis=0, dtype=np.float64)
-    pairs = zip(METRICS, means.tolist(), strict=True)
-    return {name: mean if math.isfinite(mean) else None for name, mean in pairs}

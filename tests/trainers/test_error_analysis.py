@@ -8,11 +8,11 @@ from pictures import COLOURS, encoded, swatch
 from PIL import Image
 
 from tpuline.components.convert import convert
-from tpuline.components.error_analysis import write_error_analysis
 from tpuline.components.evaluate import evaluate
 from tpuline.components.validate import validate
 from tpuline.specs.manifests import Gallery
 from tpuline.storage.manifests import read_manifest
+from tpuline.trainers.error_analysis import write_error_analysis
 from tpuline.trainers.tasks import ErrorAnalysis
 
 NAMES = {"=cmd|'calc'!A0.jpg": "green", '-1,"é".jpg': "blue", "'quoted.jpg": "green"}

@@ -1,0 +1,1 @@
+"""Multi-label classification: label files in which an image has any number of classes."""

@@ -1,0 +1,118 @@
+"""Reads the labels of a table's rows: from one column, from several, or from columns of 0 and 1."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from tpuline.records.row_findings import quoted
+from tpuline.records.sources.image_tables import ID_HEADINGS, NO, YES, ImageTable
+from tpuline.records.sources.label_columns import (
+    Entries,
+    Entry,
+    remaining_columns,
+    require_no_quantities,
+)
+from tpuline.records.sources.listing import Listing, class_name
+from tpuline.records.tables.rows import LIST_SEPARATOR, Row, mostly
+from tpuline.records.tables.table import plain_heading
+from tpuline.records.tasks.multilabel.cells import find_separators, split_cell
+from tpuline.specs.errors import InvalidInputError, join_some
+from tpuline.specs.tasks.multilabel import MultilabelData
+
+_LIST_HEADINGS = ("tags", "classes", "categories", "genres", "findinglabels", "attributeids")
+_NUMBERED_HEADING = re.compile(r"(label|class|category|tag)\d+")
+# In a table with a row for each label, such as Open Images', 0 here says that it is absent.
+_PRESENCE_HEADINGS = ("confidence", "present")
+_YES, _NO = {*YES, "yes", "y", "x"}, {*NO, "no", "n"}
+_MINUS_ONE = {"-1", "-1.0"}
+
+
+def read_entries(listing: Listing, table: ImageTable, data: MultilabelData) -> Entries:
+    """An entry's `label` has `LIST_SEPARATOR` before each label, or alone if there is none."""
+    named = _named_columns(table)
+    split = table.find_split(next(iter(named), None))
+    taken = (table.path_column, split, table.group_column, *table.with_heading(ID_HEADINGS))
+    others = [n for n in table.non_empty() if n not in taken]
+    flags = [n for n in others if not named and table.table.heading(n) and _holds_flags(table, n)]
+    chosen = {"path": table.path_column}
+    # Labels that were typed with commas and no quotes run on past the last heading.
+    width = len(table.headings) if named == [len(table.headings) - 1] else table.width
+    if len(flags) > 1:
+        labels = _from_flags(listing, table, flags, others)
+    else:
+        columns = named or (remaining_columns(table, split) if table.headings else others)
+        labels = _from_cells(listing, table, columns, width, data)
+        chosen |= {"label": columns[0]} if len(columns) == 1 else {}
+
+    entries, every_label = [], []
+    for row, names in zip(table.rows, labels, strict=True):
+        names = [class_name(name, f"{table.path}:{row.line}") for name in names]
+        row_split = table.split_of(Row(row.line, row.cells[:width]), split)
+        entry = Entry(row.line, row.cell(table.path_column), "", row_split, table.group_of(row))
+        every_label += [entry._replace(label=name) for name in names]
+        joined = LIST_SEPARATOR + LIST_SEPARATOR.join(names) if entry.path or names else ""
+        entries.append(entry._replace(label=joined))
+    if data.columns.label is None and every_label:
+        require_no_quantities(table.path, every_label)
+    headings = {key: table.table.name_of(n) for key, n in chosen.items() if table.headings}
+    return Entries(entries, False, headings)
+
+
+def _named_columns(table: ImageTable) -> list[int]:
+    headings = enumerate(map(plain_heading, table.headings))
+    numbered = [n for n, heading in headings if _NUMBERED_HEADING.fullmatch(heading)]
+    if table.configured("label") is None and numbered:
+        return [] if all(_holds_flags(table, n) for n in numbered) else numbered
+    if (named := table.label_by_heading()) is not None:
+        return [named]
+    lists = table.with_heading(_LIST_HEADINGS)
+    return [table.single_column(lists, "label")] if lists else []
+
+
+def _holds_flags(table: ImageTable, column: int) -> bool:
+    return mostly(table.rows, column, lambda cell: cell.lower() in _YES | _NO | _MINUS_ONE)
+
+
+def _from_flags(
+    listing: Listing, table: ImageTable, flags: Sequence[int], others: Sequence[int]
+) -> list[list[str]]:
+    values = {value for n in flags for value in table.lower_values(n)}
+    # Beside 1 alone, -1 means no. Beside 0 too, it means something else, such as `uncertain`.
+    known = _YES | {""} | (_NO if values & (_NO | {""}) else _MINUS_ONE)
+    for row in table.rows if values - known else ():
+        for n in (n for n in flags if row.cell(n).lower() not in known):
+            raise InvalidInputError(
+                f"{table.path}:{row.line}: the column {quoted(table.headings[n])} holds "
+                f"{quoted(row.cell(n))}. Write 1 if the image has that label, and 0 if not."
+            )
+    if unused := [table.table.heading(n) for n in others if n not in flags]:
+        detail = (
+            f"columns that do not hold 0 and 1 are not labels: {join_some(map(quoted, unused))}"
+        )
+        listing.warn(table.path, "unused_columns", detail)
+    return [[table.headings[n] for n in flags if row.cell(n).lower() in _YES] for row in table.rows]
+
+
+def _from_cells(
+    listing: Listing, table: ImageTable, columns: Sequence[int], width: int, data: MultilabelData
+) -> list[list[str]]:
+    if not columns:
+        remaining_columns(table, table.find_split(None))  # It raises, and says what to write.
+    cells = [[*map(row.cell, columns), *row.cells[width:]] for row in table.rows]
+    separators = data.label_separator
+    if separators is None:
+        paths = Counter(row.cell(table.path_column) for row in table.rows)
+        spread_out = len(columns) > 1 or len(paths) < 0.95 * len(table.rows)
+        separators = find_separators(table.path, {c for row in cells for c in row}, spread_out)
+        known = listing.settings.get("label_separator", "")
+        listing.settings["label_separator"] = "".join(dict.fromkeys(known + separators))
+    labels = [[name for cell in row for name in split_cell(cell, separators)] for row in cells]
+    if {name for names in labels for name in names} <= {*YES, *NO}:
+        raise InvalidInputError(
+            f"{table.path}:{table.rows[0].line}: the labels are all 0 or 1, or missing, so they "
+            "name no class. List each image's classes, or give each class a column of 0 and 1 "
+            "with its name as the heading."
+        )
+    presence = [n for n in table.with_heading(_PRESENCE_HEADINGS) if n not in columns]
+    absent = (any(row.cell(n).lower() in _NO for n in presence) for row in table.rows)
+    return [[] if is_absent else names for names, is_absent in zip(labels, absent, strict=True)]

@@ -1,0 +1,1 @@
+"""Multi-label classification: its loss, thresholds, metrics and outputs."""
