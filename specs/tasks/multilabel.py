@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import Field
+from pydantic import field_validator
 
 from tpuline.specs.classifier import DEFAULT_MODEL, DEFAULTS, ClassifierSpec
 from tpuline.specs.image_sections import ImageDataSpec
@@ -11,10 +11,22 @@ from tpuline.specs.predictions import Prediction
 from tpuline.specs.report_sections import GroupTable, SampleGallery
 from tpuline.specs.task_spec import TaskInfo, TypicalDataset
 
+# A spec's values are trimmed, so these separators are spelt out.
+SEPARATOR_WORDS = {"space": " ", "none": ""}
+
 
 class MultilabelData(ImageDataSpec):
-    label_separator: str | None = Field(default=None, max_length=3)
-    """What stands between the labels in a cell; '' if nothing does. Unset: worked out."""
+    label_separator: str | None = None
+    """The characters between a cell's labels, such as ;, or space, or none. Unset: worked out."""
+
+    @field_validator("label_separator")
+    @classmethod
+    def _word_or_punctuation(cls, value: str | None) -> str | None:
+        if value and value not in SEPARATOR_WORDS and any(map(str.isalnum, value)):
+            raise ValueError(
+                f"'{value}' is not a separator. Write one such as ;, or space or none."
+            )
+        return value
 
 
 class Multilabel(ClassifierSpec):

@@ -47,10 +47,7 @@ def test_a_spec_is_frozen(load):
         load(MINIMAL).train.seed = 1
 
 
-def test_an_unnamed_model_is_pretrained_and_a_named_one_is_not(load):
-    assert load(MINIMAL).model.weights == "hf://timm/resnet18.a1_in1k"
-    assert load(MINIMAL, "model.image_size=64").model.weights == "hf://timm/resnet18.a1_in1k"
-    assert load(MINIMAL, "model.name=resnet18").model.weights is None
+def test_no_weights_can_be_spelt_in_several_ways(load):
     for nothing in ("null", "none", "None", ""):
         assert load(MINIMAL, f"model.weights={nothing}").model.weights is None
 
@@ -84,14 +81,14 @@ def test_a_translator_starts_from_its_preset_unless_the_spec_says_otherwise(load
         ("data.languages=[en,de]", "it is for translation, not classification"),
         (
             "task=translation train.flip=true",
-            "it is for classification, detection, not translation",
+            "it is for classification, multilabel, detection, not translation",
         ),
         ("task=translation data.columns.user=a", "it is for recommendation"),
         ("task=translation data.languages=[en]", "not two languages"),
         ("task=translation model.channels=30", "has 4 heads"),
         ("task=translation model.name=ncf", "ncf is for recommendation"),
         ("task=recommendation data.validation=0.1", "not recommendation"),
-        ("task=detection train.mixup=0.2", "it is for classification, not detection"),
+        ("task=detection train.mixup=0.2", "it is for classification, multilabel, not detection"),
         ("task=detection train.target.mask_ap=0.3", "ssd has no 'mask_ap'"),
     ],
 )

@@ -25,7 +25,11 @@ def test_a_spec_is_built_from_sections_that_name_no_task():
     ("model", "train", "message"),
     [
         ({"name": "ncf"}, {}, "model.name: ncf is for recommendation, and the task is detection"),
-        ({"name": "ssd"}, {"mixup": 1}, "train.mixup: it is for classification, not detection"),
+        (
+            {"name": "ssd"},
+            {"mixup": 1},
+            "train.mixup: it is for classification, multilabel, not detection",
+        ),
         ({"name": "ssd", "samples": 8}, {}, "model.samples: it is for mask-rcnn"),
     ],
 )

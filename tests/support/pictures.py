@@ -50,7 +50,7 @@ def write_colours(folder):
 
 
 def write_stripes(folder, count=40):
-    """Images with a stripe of each of their labels' colours, and a label file. A fifth is held out."""
+    """Images with a stripe in the colour of each of their labels, and a label file."""
     (folder / "train").mkdir(parents=True)
     rows = ["path,labels,split"]
     for n in range(count):

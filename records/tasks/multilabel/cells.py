@@ -13,11 +13,11 @@ from tpuline.specs.errors import InvalidInputError
 _PRINTED_LIST = re.compile(r"\[(.*)\]|\{(.*)\}|\((\s*['\"].*)\)", re.DOTALL)
 _QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
 # Class names hardly ever hold the first of these, sometimes a comma, and often the rest.
-_SURE_SEPARATORS, _UNSURE_SEPARATORS = ";|\n", "+/& "
+_SURE_SEPARATORS, _UNSURE_SEPARATORS = ";|", "+/& "
 
 
 def split_cell(cell: str, separators: str) -> list[str]:
-    """Any character of `separators` ends a label, unless the cell is a list already."""
+    """A line break or any of `separators` ends a label, unless the cell is a list already."""
     if LIST_SEPARATOR in cell:
         parts = cell.split(LIST_SEPARATOR)
     elif printed := _PRINTED_LIST.fullmatch(cell):
@@ -27,7 +27,7 @@ def split_cell(cell: str, separators: str) -> list[str]:
             inner.split() if re.fullmatch(r"[\d\s]+", inner) else re.split("[,;]", inner)
         )
     else:
-        parts = re.split(f"[{re.escape(separators)}]", cell) if separators else [cell]
+        parts = re.split(f"[\n{re.escape(separators)}]", cell)
     return [label for part in parts if (label := part.replace("\xa0", " ").strip())]
 
 
@@ -61,8 +61,9 @@ def _require_no_split_names(path: str, cells: Collection[str], separator: str) -
     for word, holders in cells_of.items():
         other = first.setdefault(frozenset(holders), word)
         if other != word and not word.isdecimal():
+            setting = separator.strip() or "space"
             raise InvalidInputError(
                 f"{path}: '{separator}' seems to separate labels, but {quoted(other)} and "
                 f"{quoted(word)} only come together, so they may be one name. Put ; between "
-                f"labels; or, if they are two, set data.label_separator to '{separator}'."
+                f"labels; or, if they are two, set data.label_separator to {setting}."
             )

@@ -17,7 +17,7 @@ from tpuline.records.tables.rows import LIST_SEPARATOR, Row, mostly
 from tpuline.records.tables.table import plain_heading
 from tpuline.records.tasks.multilabel.cells import find_separators, split_cell
 from tpuline.specs.errors import InvalidInputError, join_some
-from tpuline.specs.tasks.multilabel import MultilabelData
+from tpuline.specs.tasks.multilabel import SEPARATOR_WORDS, MultilabelData
 
 _LIST_HEADINGS = ("tags", "classes", "categories", "genres", "findinglabels", "attributeids")
 _NUMBERED_HEADING = re.compile(r"(label|class|category|tag)\d+")
@@ -99,8 +99,9 @@ def _from_cells(
     if not columns:
         remaining_columns(table, table.find_split(None))  # It raises, and says what to write.
     cells = [[*map(row.cell, columns), *row.cells[width:]] for row in table.rows]
-    separators = data.label_separator
-    if separators is None:
+    if data.label_separator:
+        separators = SEPARATOR_WORDS.get(data.label_separator, data.label_separator)
+    else:
         paths = Counter(row.cell(table.path_column) for row in table.rows)
         spread_out = len(columns) > 1 or len(paths) < 0.95 * len(table.rows)
         separators = find_separators(table.path, {c for row in cells for c in row}, spread_out)

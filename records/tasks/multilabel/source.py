@@ -53,7 +53,8 @@ def has_several_labels(data: MultilabelData, cache: Cache) -> bool:
     """True if many images have several labels, and the source cannot be read as one class each."""
     try:
         single = list_source(data, cache).candidates
-        if len({candidate.file.path for candidate in single}) == len(single):
+        paths = {candidate.file.path for candidate in single}
+        if len(single) < (1 + _MIN_SEVERAL_SHARE) * len(paths) or not paths:
             return False
     except OtherTaskError:
         return False
@@ -104,7 +105,7 @@ def _label_candidates(listing: Listing, source: str) -> None:
 
     separators = listing.settings.pop("label_separator", "")
     if separators:
-        listing.settings["label_separator"] = separators
+        listing.settings["label_separator"] = separators.strip() or "space"
     for name in (name for name in classes if set(name) & set(separators)):
         raise InvalidInputError(
             f"data.label_separator: in {source}, {quoted(name)} may be one label or several, since "

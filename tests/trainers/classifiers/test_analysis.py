@@ -4,6 +4,7 @@ import pytest
 from pictures import encoded, scene
 from PIL import ImageDraw, ImageOps
 from projects import recipe_of
+from scipy.optimize import minimize
 from scipy.special import softmax
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
@@ -41,7 +42,9 @@ def test_suspects_are_those_of_scikit_learns_leave_one_out(monkeypatch):
 def test_changed_labels_come_first_with_their_true_class(multi_hot):
     truth = np.arange(200) % 4
     labels = np.r_[(truth[:6] + 1) % 4, truth[6:]]
-    first = suspects.find_suspects(clusters(truth), np.eye(4)[labels] if multi_hot else labels, 4)
+    first = suspects.find_suspects(
+        clusters(truth, noise=0.6), np.eye(4)[labels] if multi_hot else labels, 4
+    )
     assert {(s.position, *s.suggested) for s in first[:6]} == {(n, truth[n]) for n in range(6)}
 
 
@@ -85,8 +88,6 @@ def test_calibration_undoes_a_known_factor_on_the_logits(overconfidence):
 
 @pytest.mark.parametrize(("balance", "expected"), [(False, [0.9, 0.09, 0.01]), (True, [1 / 3] * 3)])
 def test_with_balance_a_network_that_knows_nothing_favours_no_class(balance, expected):
-    from scipy.optimize import minimize
-
     labels = np.repeat(np.arange(3), (90, 9, 1))
     loss = objective((90, 9, 1), balance=balance, label_smoothing=0.1 * balance).loss
 

@@ -24,7 +24,7 @@ def look_up(folder, keys, stop_after=None):
 
 @pytest.mark.parametrize("where", ["disk", "bucket"])
 def test_each_image_is_computed_once(where, tmp_path, bucket):
-    folder = tmp_path if where == "disk" else "gs://bucket/cache/features/key"
+    folder = tmp_path if where == "disk" else "gs://data/cache/features/key"
     assert look_up(folder, [5, -3, 5, 9]) == [5, -3, 9]
     assert look_up(folder, [9, 7, 5]) == [7]
     assert look_up(folder, [7, -3]) == []

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import pytest
 from pictures import encoded, scene, write_classes, write_colours
-from PIL import ImageOps
+from PIL import Image, ImageOps
 from projects import copy_of, make_spec, recipe_of
 
 from tpuline.components.context import context_for
@@ -62,8 +62,9 @@ def second_week(made, weights, tmp_path_factory):
     for path in (source / "validation/amber").iterdir():
         path.rename(source / "validation/red" / path.name)
     (source / "validation/amber").rmdir()
-    (source / "train/red/scene.jpg").write_bytes(encoded(scene(1), quality=95))
-    mirrored = encoded(ImageOps.mirror(scene(1)), quality=95)
+    violet = Image.blend(scene(1), Image.new("RGB", (160, 120), "violet"), 0.85)
+    (source / "train/red/scene.jpg").write_bytes(encoded(violet, quality=95))
+    mirrored = encoded(ImageOps.mirror(violet), quality=95)
     (source / "validation/red/mirrored.jpg").write_bytes(mirrored)
     spec = make_spec(source, root / "output", weights)
     model, run = trained(spec), Workspace(root / "output").run("run")
