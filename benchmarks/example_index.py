@@ -80,7 +80,7 @@ def run_case(name: str, count: int, folder: Path) -> None:
     rows, began = Rows(count, *CASES[name]), time.perf_counter()
     new, old = write_index(rows, folder / "new"), ExampleIndex.read(folder / "old")
     assert old
-    changes, trained_on = diff_indexes(old, new, 1)
+    changes, trained_on, _ = diff_indexes(old, new, 1)
     indexed, labels = time.perf_counter(), new.column("label")[new.in_split("validation")]
     rivals = []
     for right in np.random.default_rng(0).random((2, len(labels))) < 0.8:

@@ -85,7 +85,7 @@ def history(
 def decide(
     rivals: dict[int, Rival], new: int, champion: int, reference: int | None, limits: GateSpec
 ) -> Decision:
-    _, scores, results, no_groups, _ = rivals[new]
+    _, scores, results, no_groups, *_ = rivals[new]
     challenger = Challenger("top1", limits, scores, results, no_groups)
     return challenger.decide(
         rivals[champion], lambda: rivals.get(-1 if reference is None else reference)

@@ -130,7 +130,10 @@ class Challenger:
             f"better on {test.won:,} and worse on {test.lost:,}."
         )
         if test.excluded:
-            reason += f" {test.excluded:,} more were seen in training, and were left out."
+            reason += (
+                f" A model was trained on {test.excluded:,} more, or on copies of them, so those "
+                "were left out."
+            )
         losses = [*self._collapsed_classes(rival), *self._collapsed_metrics(rival)]
         if passed and max_drop is None:
             losses += [*self._loss_within_groups(rival, test), *self._loss_on_known_classes(rival)]

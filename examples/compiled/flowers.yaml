@@ -57,7 +57,7 @@ components:
                     "bleu": "standard", "images": null, "validation_images": null,
                     "group": null, "first_label": null, "classes": null, "duplicates":
                     "near", "similar_classes": "refuse", "max_side": null, "beam":
-                    null}'
+                    null, "label_separator": null}'
               output:
                 runtimeValue:
                   constant: '"runs/flowers"'
@@ -103,9 +103,9 @@ components:
                     "auto", "tpu": null, "tpu_zone": null, "tpu_project": null, "devices":
                     null, "steps_per_call": null, "cluster": null, "negatives": 4,
                     "label_smoothing": 0.1, "unfreeze_after": null, "unfrozen_learning_rate":
-                    null, "min_crop_area": 0.5, "flip": false, "augment": "none",
+                    null, "min_crop_area": null, "flip": false, "augment": "none",
                     "augment_layers": 2, "augment_magnitude": 10.0, "preprocessing":
-                    "fast", "mixup": 0.0}'
+                    "fast", "mixup": 0.0, "balance": false}'
           taskInfo:
             name: evaluate-op
         export-op:
@@ -213,9 +213,9 @@ components:
                     "auto", "tpu": null, "tpu_zone": null, "tpu_project": null, "devices":
                     null, "steps_per_call": null, "cluster": null, "negatives": 4,
                     "label_smoothing": 0.1, "unfreeze_after": null, "unfrozen_learning_rate":
-                    null, "min_crop_area": 0.5, "flip": false, "augment": "none",
+                    null, "min_crop_area": null, "flip": false, "augment": "none",
                     "augment_layers": 2, "augment_magnitude": 10.0, "preprocessing":
-                    "fast", "mixup": 0.0}'
+                    "fast", "mixup": 0.0, "balance": false}'
           taskInfo:
             name: train-op
     inputDefinitions:
@@ -372,31 +372,32 @@ components:
                     "bleu": "standard", "images": null, "validation_images": null,
                     "group": null, "first_label": null, "classes": null, "duplicates":
                     "near", "similar_classes": "refuse", "max_side": null, "beam":
-                    null}, "model": {"name": "resnet18", "code": null, "channels":
-                    null, "layers": null, "beams": null, "dropout": null, "function":
-                    null, "weights": "hf://timm/resnet18.a1_in1k", "image_size": 160,
-                    "freeze": "backbone", "norm_momentum": null, "norm_epsilon": null,
-                    "backbone": null, "max_objects": null, "short_side": null, "proposals":
-                    null, "samples": null, "view": "auto", "centre_crop": 0.875, "head":
-                    [], "head_init": "normal", "drop_connect": null, "width": null,
-                    "depth": null}, "train": {"epochs": 5.0, "steps": null, "min_steps":
-                    null, "batch_size": 32, "eval_batch_size": null, "seed": 0, "optimizer":
-                    "adamw", "momentum": null, "beta2": null, "epsilon": null, "clip_norm":
-                    null, "weight_decay": 0.0001, "decayed": null, "bias_gradient":
-                    null, "learning_rate": null, "base_learning_rate": null, "schedule":
-                    null, "warmup_epochs": null, "warmup_steps": null, "decay_at":
-                    null, "decay_rate": null, "decay_epochs": null, "ema": null, "eval_every":
-                    null, "keep_best": false, "patience": null, "target": null, "log_every":
-                    null, "profile": null, "checkpoint_every": null, "checkpoints":
-                    null, "input_timeout": 600.0, "backend": "auto", "precision":
-                    "auto", "tpu": null, "tpu_zone": null, "tpu_project": null, "devices":
-                    null, "steps_per_call": null, "cluster": null, "negatives": 4,
-                    "label_smoothing": 0.1, "unfreeze_after": null, "unfrozen_learning_rate":
-                    null, "min_crop_area": 0.5, "flip": false, "augment": "none",
-                    "augment_layers": 2, "augment_magnitude": 10.0, "preprocessing":
-                    "fast", "mixup": 0.0}, "gate": {"metric": null, "min": 0.8, "max_drop":
-                    null, "data_changes": "block"}, "output": "runs/flowers", "cloud":
-                    null, "schedule": null, "notify": null}'
+                    null, "label_separator": null}, "model": {"name": "resnet18",
+                    "code": null, "channels": null, "layers": null, "beams": null,
+                    "dropout": null, "function": null, "weights": "hf://timm/resnet18.a1_in1k",
+                    "image_size": 160, "freeze": "backbone", "norm_momentum": null,
+                    "norm_epsilon": null, "backbone": null, "max_objects": null, "short_side":
+                    null, "proposals": null, "samples": null, "view": "auto", "centre_crop":
+                    0.875, "head": [], "head_init": "normal", "drop_connect": null,
+                    "width": null, "depth": null}, "train": {"epochs": 5.0, "steps":
+                    null, "min_steps": null, "batch_size": 32, "eval_batch_size":
+                    null, "seed": 0, "optimizer": "adamw", "momentum": null, "beta2":
+                    null, "epsilon": null, "clip_norm": null, "weight_decay": 0.0001,
+                    "decayed": null, "bias_gradient": null, "learning_rate": null,
+                    "base_learning_rate": null, "schedule": null, "warmup_epochs":
+                    null, "warmup_steps": null, "decay_at": null, "decay_rate": null,
+                    "decay_epochs": null, "ema": null, "eval_every": null, "keep_best":
+                    false, "patience": null, "target": null, "log_every": null, "profile":
+                    null, "checkpoint_every": null, "checkpoints": null, "input_timeout":
+                    600.0, "backend": "auto", "precision": "auto", "tpu": null, "tpu_zone":
+                    null, "tpu_project": null, "devices": null, "steps_per_call":
+                    null, "cluster": null, "negatives": 4, "label_smoothing": 0.1,
+                    "unfreeze_after": null, "unfrozen_learning_rate": null, "min_crop_area":
+                    null, "flip": false, "augment": "none", "augment_layers": 2, "augment_magnitude":
+                    10.0, "preprocessing": "fast", "mixup": 0.0, "balance": false},
+                    "gate": {"metric": null, "min": 0.8, "max_drop": null, "data_changes":
+                    "block"}, "output": "runs/flowers", "cloud": null, "schedule":
+                    null, "notify": null}'
           taskInfo:
             name: validate-op
     inputDefinitions:

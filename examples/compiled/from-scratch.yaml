@@ -57,7 +57,7 @@ components:
                     "bleu": "standard", "images": null, "validation_images": null,
                     "group": null, "first_label": null, "classes": null, "duplicates":
                     "near", "similar_classes": "refuse", "max_side": null, "beam":
-                    null}'
+                    null, "label_separator": null}'
               output:
                 runtimeValue:
                   constant: '"runs/from-scratch"'
@@ -105,7 +105,7 @@ components:
                     "label_smoothing": 0.1, "unfreeze_after": null, "unfrozen_learning_rate":
                     null, "min_crop_area": 0.08, "flip": true, "augment": "none",
                     "augment_layers": 2, "augment_magnitude": 10.0, "preprocessing":
-                    "fast", "mixup": 0.0}'
+                    "fast", "mixup": 0.0, "balance": false}'
           taskInfo:
             name: evaluate-op
         export-op:
@@ -214,7 +214,7 @@ components:
                     "label_smoothing": 0.1, "unfreeze_after": null, "unfrozen_learning_rate":
                     null, "min_crop_area": 0.08, "flip": true, "augment": "none",
                     "augment_layers": 2, "augment_magnitude": 10.0, "preprocessing":
-                    "fast", "mixup": 0.0}'
+                    "fast", "mixup": 0.0, "balance": false}'
           taskInfo:
             name: train-op
     inputDefinitions:
@@ -371,12 +371,12 @@ components:
                     null, "max_length": null, "bleu": "standard", "images": null,
                     "validation_images": null, "group": null, "first_label": null,
                     "classes": null, "duplicates": "near", "similar_classes": "refuse",
-                    "max_side": null, "beam": null}, "model": {"name": "efficientnet-b0",
-                    "code": null, "channels": null, "layers": null, "beams": null,
-                    "dropout": null, "function": null, "weights": null, "image_size":
-                    null, "freeze": "none", "norm_momentum": null, "norm_epsilon":
-                    null, "backbone": null, "max_objects": null, "short_side": null,
-                    "proposals": null, "samples": null, "view": "auto", "centre_crop":
+                    "max_side": null, "beam": null, "label_separator": null}, "model":
+                    {"name": "efficientnet-b0", "code": null, "channels": null, "layers":
+                    null, "beams": null, "dropout": null, "function": null, "weights":
+                    null, "image_size": null, "freeze": "none", "norm_momentum": null,
+                    "norm_epsilon": null, "backbone": null, "max_objects": null, "short_side":
+                    null, "proposals": null, "samples": null, "view": "auto", "centre_crop":
                     0.875, "head": [], "head_init": "normal", "drop_connect": null,
                     "width": null, "depth": null}, "train": {"epochs": 60.0, "steps":
                     null, "min_steps": null, "batch_size": 128, "eval_batch_size":
@@ -393,10 +393,10 @@ components:
                     null, "cluster": null, "negatives": 4, "label_smoothing": 0.1,
                     "unfreeze_after": null, "unfrozen_learning_rate": null, "min_crop_area":
                     0.08, "flip": true, "augment": "none", "augment_layers": 2, "augment_magnitude":
-                    10.0, "preprocessing": "fast", "mixup": 0.0}, "gate": {"metric":
-                    null, "min": null, "max_drop": null, "data_changes": "block"},
-                    "output": "runs/from-scratch", "cloud": null, "schedule": null,
-                    "notify": null}'
+                    10.0, "preprocessing": "fast", "mixup": 0.0, "balance": false},
+                    "gate": {"metric": null, "min": null, "max_drop": null, "data_changes":
+                    "block"}, "output": "runs/from-scratch", "cloud": null, "schedule":
+                    null, "notify": null}'
           taskInfo:
             name: validate-op
     inputDefinitions:

@@ -57,7 +57,7 @@ components:
                     null, "max_length": null, "bleu": "standard", "images": null,
                     "validation_images": null, "group": null, "first_label": null,
                     "classes": null, "duplicates": "near", "similar_classes": "refuse",
-                    "max_side": null, "beam": null}'
+                    "max_side": null, "beam": null, "label_separator": null}'
               output:
                 runtimeValue:
                   constant: '"runs/mask-rcnn"'
@@ -105,7 +105,7 @@ components:
                     null, "cluster": null, "negatives": 4, "label_smoothing": 0.1,
                     "unfreeze_after": null, "unfrozen_learning_rate": null, "min_crop_area":
                     1.0, "flip": true, "augment": "none", "augment_layers": 2, "augment_magnitude":
-                    10.0, "preprocessing": "fast", "mixup": 0.0}'
+                    10.0, "preprocessing": "fast", "mixup": 0.0, "balance": false}'
           taskInfo:
             name: evaluate-op
         export-op:
@@ -215,7 +215,7 @@ components:
                     null, "cluster": null, "negatives": 4, "label_smoothing": 0.1,
                     "unfreeze_after": null, "unfrozen_learning_rate": null, "min_crop_area":
                     1.0, "flip": true, "augment": "none", "augment_layers": 2, "augment_magnitude":
-                    10.0, "preprocessing": "fast", "mixup": 0.0}'
+                    10.0, "preprocessing": "fast", "mixup": 0.0, "balance": false}'
           taskInfo:
             name: train-op
     inputDefinitions:
@@ -372,38 +372,38 @@ components:
                     null, "max_length": null, "bleu": "standard", "images": null,
                     "validation_images": null, "group": null, "first_label": null,
                     "classes": null, "duplicates": "near", "similar_classes": "refuse",
-                    "max_side": null, "beam": null}, "model": {"name": "mask-rcnn",
-                    "code": null, "channels": null, "layers": null, "beams": null,
-                    "dropout": null, "function": null, "weights": "hf://timm/resnet50.a1_in1k",
-                    "image_size": 1333, "freeze": "none", "norm_momentum": null, "norm_epsilon":
-                    null, "backbone": null, "max_objects": null, "short_side": 800,
-                    "proposals": null, "samples": null, "view": "auto", "centre_crop":
-                    0.875, "head": [], "head_init": "normal", "drop_connect": null,
-                    "width": null, "depth": null}, "train": {"epochs": 12.0, "steps":
-                    null, "min_steps": null, "batch_size": 16, "eval_batch_size":
-                    null, "seed": 0, "optimizer": "momentum", "momentum": null, "beta2":
-                    null, "epsilon": null, "clip_norm": null, "weight_decay": 0.0001,
-                    "decayed": "kernels", "bias_gradient": 2.0, "learning_rate": null,
-                    "base_learning_rate": 0.32, "schedule": null, "warmup_epochs":
-                    0.0676, "warmup_steps": null, "decay_at": [0.6666666666666666,
-                    0.8333333333333334], "decay_rate": null, "decay_epochs": null,
-                    "ema": null, "eval_every": null, "keep_best": false, "patience":
-                    null, "target": null, "log_every": null, "profile": null, "checkpoint_every":
-                    null, "checkpoints": null, "input_timeout": 600.0, "backend":
-                    "auto", "precision": "auto", "tpu": null, "tpu_zone": null, "tpu_project":
-                    null, "devices": null, "steps_per_call": null, "cluster": null,
-                    "negatives": 4, "label_smoothing": 0.1, "unfreeze_after": null,
-                    "unfrozen_learning_rate": null, "min_crop_area": 1.0, "flip":
-                    true, "augment": "none", "augment_layers": 2, "augment_magnitude":
-                    10.0, "preprocessing": "fast", "mixup": 0.0}, "gate": {"metric":
-                    null, "min": null, "max_drop": null, "data_changes": "block"},
-                    "output": "runs/mask-rcnn", "cloud": {"project": null, "region":
-                    null, "bucket": null, "accelerator": "v5e-8", "spot": false, "max_cost_usd":
-                    null, "hours": null, "step_cores": null, "prices": {}, "service_account":
-                    null, "build_account": null, "network": null, "encryption_key":
-                    null, "labels": {}, "repository": null, "images": {"steps": null,
-                    "train": null, "serving": null}}, "schedule": null, "notify":
-                    null}'
+                    "max_side": null, "beam": null, "label_separator": null}, "model":
+                    {"name": "mask-rcnn", "code": null, "channels": null, "layers":
+                    null, "beams": null, "dropout": null, "function": null, "weights":
+                    "hf://timm/resnet50.a1_in1k", "image_size": 1333, "freeze": "none",
+                    "norm_momentum": null, "norm_epsilon": null, "backbone": null,
+                    "max_objects": null, "short_side": 800, "proposals": null, "samples":
+                    null, "view": "auto", "centre_crop": 0.875, "head": [], "head_init":
+                    "normal", "drop_connect": null, "width": null, "depth": null},
+                    "train": {"epochs": 12.0, "steps": null, "min_steps": null, "batch_size":
+                    16, "eval_batch_size": null, "seed": 0, "optimizer": "momentum",
+                    "momentum": null, "beta2": null, "epsilon": null, "clip_norm":
+                    null, "weight_decay": 0.0001, "decayed": "kernels", "bias_gradient":
+                    2.0, "learning_rate": null, "base_learning_rate": 0.32, "schedule":
+                    null, "warmup_epochs": 0.0676, "warmup_steps": null, "decay_at":
+                    [0.6666666666666666, 0.8333333333333334], "decay_rate": null,
+                    "decay_epochs": null, "ema": null, "eval_every": null, "keep_best":
+                    false, "patience": null, "target": null, "log_every": null, "profile":
+                    null, "checkpoint_every": null, "checkpoints": null, "input_timeout":
+                    600.0, "backend": "auto", "precision": "auto", "tpu": null, "tpu_zone":
+                    null, "tpu_project": null, "devices": null, "steps_per_call":
+                    null, "cluster": null, "negatives": 4, "label_smoothing": 0.1,
+                    "unfreeze_after": null, "unfrozen_learning_rate": null, "min_crop_area":
+                    1.0, "flip": true, "augment": "none", "augment_layers": 2, "augment_magnitude":
+                    10.0, "preprocessing": "fast", "mixup": 0.0, "balance": false},
+                    "gate": {"metric": null, "min": null, "max_drop": null, "data_changes":
+                    "block"}, "output": "runs/mask-rcnn", "cloud": {"project": null,
+                    "region": null, "bucket": null, "accelerator": "v5e-8", "spot":
+                    false, "max_cost_usd": null, "hours": null, "step_cores": null,
+                    "prices": {}, "service_account": null, "build_account": null,
+                    "network": null, "encryption_key": null, "labels": {}, "repository":
+                    null, "images": {"steps": null, "train": null, "serving": null}},
+                    "schedule": null, "notify": null}'
           taskInfo:
             name: validate-op
     inputDefinitions:

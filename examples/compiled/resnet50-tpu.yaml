@@ -57,7 +57,7 @@ components:
                     null, "max_length": null, "bleu": "standard", "images": null,
                     "validation_images": null, "group": null, "first_label": null,
                     "classes": null, "duplicates": "near", "similar_classes": "refuse",
-                    "max_side": null, "beam": null}'
+                    "max_side": null, "beam": null, "label_separator": null}'
               output:
                 runtimeValue:
                   constant: '"runs/resnet50"'
@@ -105,7 +105,7 @@ components:
                     "cluster": null, "negatives": 4, "label_smoothing": 0.0, "unfreeze_after":
                     null, "unfrozen_learning_rate": null, "min_crop_area": 0.08, "flip":
                     true, "augment": "none", "augment_layers": 2, "augment_magnitude":
-                    10.0, "preprocessing": "paper", "mixup": 0.0}'
+                    10.0, "preprocessing": "paper", "mixup": 0.0, "balance": false}'
           taskInfo:
             name: evaluate-op
         export-op:
@@ -214,7 +214,7 @@ components:
                     "cluster": null, "negatives": 4, "label_smoothing": 0.0, "unfreeze_after":
                     null, "unfrozen_learning_rate": null, "min_crop_area": 0.08, "flip":
                     true, "augment": "none", "augment_layers": 2, "augment_magnitude":
-                    10.0, "preprocessing": "paper", "mixup": 0.0}'
+                    10.0, "preprocessing": "paper", "mixup": 0.0, "balance": false}'
           taskInfo:
             name: train-op
     inputDefinitions:
@@ -371,12 +371,12 @@ components:
                     null, "max_length": null, "bleu": "standard", "images": null,
                     "validation_images": null, "group": null, "first_label": null,
                     "classes": null, "duplicates": "near", "similar_classes": "refuse",
-                    "max_side": null, "beam": null}, "model": {"name": "resnet50",
-                    "code": null, "channels": null, "layers": null, "beams": null,
-                    "dropout": null, "function": null, "weights": null, "image_size":
-                    null, "freeze": "none", "norm_momentum": null, "norm_epsilon":
-                    null, "backbone": null, "max_objects": null, "short_side": null,
-                    "proposals": null, "samples": null, "view": "auto", "centre_crop":
+                    "max_side": null, "beam": null, "label_separator": null}, "model":
+                    {"name": "resnet50", "code": null, "channels": null, "layers":
+                    null, "beams": null, "dropout": null, "function": null, "weights":
+                    null, "image_size": null, "freeze": "none", "norm_momentum": null,
+                    "norm_epsilon": null, "backbone": null, "max_objects": null, "short_side":
+                    null, "proposals": null, "samples": null, "view": "auto", "centre_crop":
                     0.875, "head": [], "head_init": "normal", "drop_connect": null,
                     "width": null, "depth": null}, "train": {"epochs": 90.0, "steps":
                     null, "min_steps": null, "batch_size": 1024, "eval_batch_size":
@@ -394,14 +394,15 @@ components:
                     "label_smoothing": 0.0, "unfreeze_after": null, "unfrozen_learning_rate":
                     null, "min_crop_area": 0.08, "flip": true, "augment": "none",
                     "augment_layers": 2, "augment_magnitude": 10.0, "preprocessing":
-                    "paper", "mixup": 0.0}, "gate": {"metric": null, "min": 0.75,
-                    "max_drop": null, "data_changes": "block"}, "output": "runs/resnet50",
-                    "cloud": {"project": null, "region": null, "bucket": null, "accelerator":
-                    "v5e-8", "spot": false, "max_cost_usd": null, "hours": null, "step_cores":
-                    null, "prices": {}, "service_account": null, "build_account":
-                    null, "network": null, "encryption_key": null, "labels": {}, "repository":
-                    null, "images": {"steps": null, "train": null, "serving": null}},
-                    "schedule": null, "notify": null}'
+                    "paper", "mixup": 0.0, "balance": false}, "gate": {"metric": null,
+                    "min": 0.75, "max_drop": null, "data_changes": "block"}, "output":
+                    "runs/resnet50", "cloud": {"project": null, "region": null, "bucket":
+                    null, "accelerator": "v5e-8", "spot": false, "max_cost_usd": null,
+                    "hours": null, "step_cores": null, "prices": {}, "service_account":
+                    null, "build_account": null, "network": null, "encryption_key":
+                    null, "labels": {}, "repository": null, "images": {"steps": null,
+                    "train": null, "serving": null}}, "schedule": null, "notify":
+                    null}'
           taskInfo:
             name: validate-op
     inputDefinitions:

@@ -57,7 +57,7 @@ components:
                     null, "max_length": null, "bleu": "standard", "images": null,
                     "validation_images": null, "group": null, "first_label": null,
                     "classes": null, "duplicates": "near", "similar_classes": "refuse",
-                    "max_side": null, "beam": null}'
+                    "max_side": null, "beam": null, "label_separator": null}'
               output:
                 runtimeValue:
                   constant: '"runs/ssd"'
@@ -105,7 +105,8 @@ components:
                     null, "cluster": null, "negatives": 4, "label_smoothing": 0.1,
                     "unfreeze_after": null, "unfrozen_learning_rate": null, "min_crop_area":
                     0.09, "flip": true, "augment": "jitter", "augment_layers": 2,
-                    "augment_magnitude": 10.0, "preprocessing": "fast", "mixup": 0.0}'
+                    "augment_magnitude": 10.0, "preprocessing": "fast", "mixup": 0.0,
+                    "balance": false}'
           taskInfo:
             name: evaluate-op
         export-op:
@@ -214,7 +215,8 @@ components:
                     null, "cluster": null, "negatives": 4, "label_smoothing": 0.1,
                     "unfreeze_after": null, "unfrozen_learning_rate": null, "min_crop_area":
                     0.09, "flip": true, "augment": "jitter", "augment_layers": 2,
-                    "augment_magnitude": 10.0, "preprocessing": "fast", "mixup": 0.0}'
+                    "augment_magnitude": 10.0, "preprocessing": "fast", "mixup": 0.0,
+                    "balance": false}'
           taskInfo:
             name: train-op
     inputDefinitions:
@@ -371,9 +373,9 @@ components:
                     null, "max_length": null, "bleu": "standard", "images": null,
                     "validation_images": null, "group": null, "first_label": null,
                     "classes": null, "duplicates": "near", "similar_classes": "refuse",
-                    "max_side": null, "beam": null}, "model": {"name": "ssd", "code":
-                    null, "channels": null, "layers": null, "beams": null, "dropout":
-                    null, "function": null, "weights": "hf://timm/resnet34.a1_in1k",
+                    "max_side": null, "beam": null, "label_separator": null}, "model":
+                    {"name": "ssd", "code": null, "channels": null, "layers": null,
+                    "beams": null, "dropout": null, "function": null, "weights": "hf://timm/resnet34.a1_in1k",
                     "image_size": null, "freeze": "none", "norm_momentum": null, "norm_epsilon":
                     null, "backbone": null, "max_objects": null, "short_side": null,
                     "proposals": null, "samples": null, "view": "auto", "centre_crop":
@@ -394,14 +396,15 @@ components:
                     "label_smoothing": 0.1, "unfreeze_after": null, "unfrozen_learning_rate":
                     null, "min_crop_area": 0.09, "flip": true, "augment": "jitter",
                     "augment_layers": 2, "augment_magnitude": 10.0, "preprocessing":
-                    "fast", "mixup": 0.0}, "gate": {"metric": null, "min": null, "max_drop":
-                    null, "data_changes": "block"}, "output": "runs/ssd", "cloud":
-                    {"project": null, "region": null, "bucket": null, "accelerator":
-                    "v3-8", "spot": false, "max_cost_usd": null, "hours": null, "step_cores":
-                    null, "prices": {}, "service_account": null, "build_account":
-                    null, "network": null, "encryption_key": null, "labels": {}, "repository":
-                    null, "images": {"steps": null, "train": null, "serving": null}},
-                    "schedule": null, "notify": null}'
+                    "fast", "mixup": 0.0, "balance": false}, "gate": {"metric": null,
+                    "min": null, "max_drop": null, "data_changes": "block"}, "output":
+                    "runs/ssd", "cloud": {"project": null, "region": null, "bucket":
+                    null, "accelerator": "v3-8", "spot": false, "max_cost_usd": null,
+                    "hours": null, "step_cores": null, "prices": {}, "service_account":
+                    null, "build_account": null, "network": null, "encryption_key":
+                    null, "labels": {}, "repository": null, "images": {"steps": null,
+                    "train": null, "serving": null}}, "schedule": null, "notify":
+                    null}'
           taskInfo:
             name: validate-op
     inputDefinitions:

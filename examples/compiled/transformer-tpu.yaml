@@ -57,7 +57,7 @@ components:
                     33708, "max_length": 256, "bleu": "mlperf", "images": null, "validation_images":
                     null, "group": null, "first_label": null, "classes": null, "duplicates":
                     "near", "similar_classes": "refuse", "max_side": null, "beam":
-                    null}'
+                    null, "label_separator": null}'
               output:
                 runtimeValue:
                   constant: '"runs/transformer"'
@@ -103,9 +103,9 @@ components:
                     "auto", "precision": "auto", "tpu": null, "tpu_zone": null, "tpu_project":
                     null, "devices": null, "steps_per_call": null, "cluster": null,
                     "negatives": 4, "label_smoothing": 0.1, "unfreeze_after": null,
-                    "unfrozen_learning_rate": null, "min_crop_area": 0.5, "flip":
+                    "unfrozen_learning_rate": null, "min_crop_area": null, "flip":
                     false, "augment": "none", "augment_layers": 2, "augment_magnitude":
-                    10.0, "preprocessing": "fast", "mixup": 0.0}'
+                    10.0, "preprocessing": "fast", "mixup": 0.0, "balance": false}'
           taskInfo:
             name: evaluate-op
         export-op:
@@ -212,9 +212,9 @@ components:
                     "auto", "precision": "auto", "tpu": null, "tpu_zone": null, "tpu_project":
                     null, "devices": null, "steps_per_call": null, "cluster": null,
                     "negatives": 4, "label_smoothing": 0.1, "unfreeze_after": null,
-                    "unfrozen_learning_rate": null, "min_crop_area": 0.5, "flip":
+                    "unfrozen_learning_rate": null, "min_crop_area": null, "flip":
                     false, "augment": "none", "augment_layers": 2, "augment_magnitude":
-                    10.0, "preprocessing": "fast", "mixup": 0.0}'
+                    10.0, "preprocessing": "fast", "mixup": 0.0, "balance": false}'
           taskInfo:
             name: train-op
     inputDefinitions:
@@ -371,37 +371,37 @@ components:
                     33708, "max_length": 256, "bleu": "mlperf", "images": null, "validation_images":
                     null, "group": null, "first_label": null, "classes": null, "duplicates":
                     "near", "similar_classes": "refuse", "max_side": null, "beam":
-                    null}, "model": {"name": "transformer-big", "code": null, "channels":
-                    null, "layers": null, "beams": null, "dropout": null, "function":
-                    null, "weights": null, "image_size": null, "freeze": "none", "norm_momentum":
-                    null, "norm_epsilon": null, "backbone": null, "max_objects": null,
-                    "short_side": null, "proposals": null, "samples": null, "view":
-                    "auto", "centre_crop": 0.875, "head": [], "head_init": "normal",
-                    "drop_connect": null, "width": null, "depth": null}, "train":
-                    {"epochs": 10.0, "steps": null, "min_steps": null, "batch_size":
-                    64, "eval_batch_size": null, "seed": 0, "optimizer": "adamw",
-                    "momentum": null, "beta2": 0.997, "epsilon": 1e-09, "clip_norm":
-                    null, "weight_decay": 0.0, "decayed": null, "bias_gradient": null,
-                    "learning_rate": 0.0006987712429686843, "base_learning_rate":
-                    null, "schedule": "rsqrt", "warmup_epochs": null, "warmup_steps":
-                    8000, "decay_at": null, "decay_rate": null, "decay_epochs": null,
-                    "ema": null, "eval_every": null, "keep_best": false, "patience":
-                    null, "target": null, "log_every": null, "profile": null, "checkpoint_every":
-                    null, "checkpoints": null, "input_timeout": 600.0, "backend":
-                    "auto", "precision": "auto", "tpu": null, "tpu_zone": null, "tpu_project":
-                    null, "devices": null, "steps_per_call": null, "cluster": null,
-                    "negatives": 4, "label_smoothing": 0.1, "unfreeze_after": null,
-                    "unfrozen_learning_rate": null, "min_crop_area": 0.5, "flip":
-                    false, "augment": "none", "augment_layers": 2, "augment_magnitude":
-                    10.0, "preprocessing": "fast", "mixup": 0.0}, "gate": {"metric":
-                    null, "min": null, "max_drop": null, "data_changes": "block"},
-                    "output": "runs/transformer", "cloud": {"project": null, "region":
-                    null, "bucket": null, "accelerator": "v3-8", "spot": false, "max_cost_usd":
-                    null, "hours": null, "step_cores": null, "prices": {}, "service_account":
-                    null, "build_account": null, "network": null, "encryption_key":
-                    null, "labels": {}, "repository": null, "images": {"steps": null,
-                    "train": null, "serving": null}}, "schedule": null, "notify":
-                    null}'
+                    null, "label_separator": null}, "model": {"name": "transformer-big",
+                    "code": null, "channels": null, "layers": null, "beams": null,
+                    "dropout": null, "function": null, "weights": null, "image_size":
+                    null, "freeze": "none", "norm_momentum": null, "norm_epsilon":
+                    null, "backbone": null, "max_objects": null, "short_side": null,
+                    "proposals": null, "samples": null, "view": "auto", "centre_crop":
+                    0.875, "head": [], "head_init": "normal", "drop_connect": null,
+                    "width": null, "depth": null}, "train": {"epochs": 10.0, "steps":
+                    null, "min_steps": null, "batch_size": 64, "eval_batch_size":
+                    null, "seed": 0, "optimizer": "adamw", "momentum": null, "beta2":
+                    0.997, "epsilon": 1e-09, "clip_norm": null, "weight_decay": 0.0,
+                    "decayed": null, "bias_gradient": null, "learning_rate": 0.0006987712429686843,
+                    "base_learning_rate": null, "schedule": "rsqrt", "warmup_epochs":
+                    null, "warmup_steps": 8000, "decay_at": null, "decay_rate": null,
+                    "decay_epochs": null, "ema": null, "eval_every": null, "keep_best":
+                    false, "patience": null, "target": null, "log_every": null, "profile":
+                    null, "checkpoint_every": null, "checkpoints": null, "input_timeout":
+                    600.0, "backend": "auto", "precision": "auto", "tpu": null, "tpu_zone":
+                    null, "tpu_project": null, "devices": null, "steps_per_call":
+                    null, "cluster": null, "negatives": 4, "label_smoothing": 0.1,
+                    "unfreeze_after": null, "unfrozen_learning_rate": null, "min_crop_area":
+                    null, "flip": false, "augment": "none", "augment_layers": 2, "augment_magnitude":
+                    10.0, "preprocessing": "fast", "mixup": 0.0, "balance": false},
+                    "gate": {"metric": null, "min": null, "max_drop": null, "data_changes":
+                    "block"}, "output": "runs/transformer", "cloud": {"project": null,
+                    "region": null, "bucket": null, "accelerator": "v3-8", "spot":
+                    false, "max_cost_usd": null, "hours": null, "step_cores": null,
+                    "prices": {}, "service_account": null, "build_account": null,
+                    "network": null, "encryption_key": null, "labels": {}, "repository":
+                    null, "images": {"steps": null, "train": null, "serving": null}},
+                    "schedule": null, "notify": null}'
           taskInfo:
             name: validate-op
     inputDefinitions:

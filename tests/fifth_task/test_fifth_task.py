@@ -59,7 +59,7 @@ def test_it_is_trained_promoted_retrained_and_predicts(spec):
 def test_its_keys_are_checked_like_those_of_a_built_in_task(spec):
     assert "2 features; " in tpuline("check", spec).stdout
     refused = tpuline("check", spec, "train.flip=true").stderr
-    assert "train.flip: it is for classification, detection, not regression" in refused
+    assert "train.flip: it is for classification, multilabel, detection, not regression" in refused
     refused = tpuline("check", spec, "task=recommendation").stderr
     assert "data.target: it is for regression, not recommendation" in refused
     assert "target" in json.loads(tpuline("schema").stdout)["$defs"]["DataSpec"]["properties"]

@@ -7,7 +7,7 @@ from pictures import encoded, swatch, write_classes, write_colours
 
 from tpuline.components.validate import validate
 from tpuline.pipelines.starter_spec import prepare_demo, write_starter
-from tpuline.specs import InvalidInputError, load_spec
+from tpuline.specs import InvalidInputError, ModelSpec, load_spec
 
 
 @pytest.mark.parametrize("name", ["pets", "My photos: #1", "2024", "null", "runs", "写真", "~"])
@@ -30,7 +30,8 @@ def test_photos_get_pretrained_weights_and_small_images_do_not(tmp_path):
     for seed, path in enumerate(sorted(source.glob("*/*"))):
         path.write_bytes(encoded(swatch(path.parent.name, seed, (200, 150))))
     photos = load_spec(write_starter(str(source), tmp_path / "photos.yaml")[0])
-    assert photos.model.weights == "hf://timm/resnet18.a1_in1k"
+    assert photos.model == ModelSpec()
+    assert photos.model.weights == "hf://facebook/dinov2-small"
 
 
 def test_an_existing_file_is_replaced_only_by_force(tmp_path):

@@ -53,9 +53,11 @@ def test_every_format_is_answered_as_predict_answers_it(url, made, tmp_path):
         (tmp_path / name).write_bytes(content)
     expected = predict(made.export, [tmp_path / name for name in files])
     status, rows = post(url, [image(content) for content in files.values()])
-    assert (status, set(rows[0])) == (200, {"labels", "scores", "probabilities"})
+    outputs = {"labels", "scores", "probabilities", "distance", "unfamiliar"}
+    assert (status, set(rows[0])) == (200, outputs)
     for row, prediction in zip(rows, expected, strict=True):
         assert row["labels"] == [guess.label for guess in prediction.top]
+        assert row["unfamiliar"] is prediction.unfamiliar
         assert row["scores"] == pytest.approx([guess.score for guess in prediction.top], abs=1e-4)
 
 

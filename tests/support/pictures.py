@@ -55,7 +55,7 @@ def write_stripes(folder, count=40):
     rows = ["path,labels,split"]
     for n in range(count):
         pixels = np.random.default_rng(n).integers(0, 40, (36, 36, 3), np.uint8)
-        shown = [channel for channel in range(3) if (7 + n) >> channel & 1]
+        shown = [channel for channel in range(3) if (1 + n) >> channel & 1]
         for channel in shown:
             pixels[12 * channel : 12 * channel + 12, :, channel] += 200
         (folder / f"train/{n:02}.jpg").write_bytes(encoded(Image.fromarray(pixels)))

@@ -4,6 +4,7 @@ import corpora
 import numpy as np
 import pytest
 import scenes
+from pictures import write_stripes
 from PIL import Image, ImageDraw
 from projects import make_spec, own
 
@@ -91,6 +92,7 @@ def test_a_crowded_image_keeps_all_of_its_objects(tmp_path):
 def test_small_data_gets_enough_steps_unless_epochs_are_asked_for(tmp_path, task):
     source = {
         "classification": lambda: write_frames(tmp_path / "data", (96, 64), 12),
+        "multilabel": lambda: write_stripes(tmp_path / "data"),
         "detection": lambda: scenes.write_coco(tmp_path / "data"),
         "translation": lambda: corpora.write_pairs(tmp_path / "data/train").parent,
         "recommendation": lambda: corpora.write_interactions(tmp_path / "data/ratings.csv"),

@@ -76,7 +76,8 @@ def ending(google, made):
         )
         folder = f"{HOME}/models/{Path(order['job']['folder']).name}"
         manifest = made.model.manifest.model_dump_json().encode()
-        google.bucket.put(f"{folder}/model.keras", b"weights")
+        for name in ("model.keras", *made.model.manifest.extra_files):
+            google.bucket.put(f"{folder}/{name}", b"weights")
         google.bucket.put(f"{folder}/manifest.json", manifest)
         move(job, "SUCCEEDED")
 

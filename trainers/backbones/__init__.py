@@ -90,16 +90,21 @@ def normalised(pixels: Any, normalisation: Normalisation) -> Any:
     )(pixels)
 
 
-def learned_tensor(like: Any, shape: tuple[int, ...], initializer: Any, name: str) -> Any:
-    """A trainable tensor of `shape`, repeated for each example in the batch of `like`.
+def ones_per_example(images: Any) -> Any:
+    """A 1 for each image in a batch, in the shape (batch, 1, 1)."""
+    return keras.ops.ones_like(images[:, :1, :1, 0])
+
+
+def learned_tensor(one: Any, shape: tuple[int, ...], initializer: Any, name: str) -> Any:
+    """A trainable tensor of `shape`, repeated for each example. `one` is `ones_per_example`.
 
     No stock layer holds a bare weight, so it is the kernel of a dense layer whose input is 1.
     """
-    one = keras.ops.ones_like(like[(slice(None), slice(1), *[0] * (len(like.shape) - 2))])
     dense = keras.layers.Dense(
         math.prod(shape), use_bias=False, kernel_initializer=initializer, name=layer_name(name)
     )
-    return keras.layers.Reshape(shape)(dense(one))
+    flat = dense(one)
+    return flat if flat.shape[1:] == shape else keras.layers.Reshape(shape)(flat)
 
 
 def load_by_name(model: keras.Model, weights: Iterable[tuple[str, list[Any]]]) -> None:

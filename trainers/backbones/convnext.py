@@ -6,11 +6,18 @@ import keras
 from keras import layers
 
 from tpuline.specs.architectures import ConvNeXt
-from tpuline.trainers.backbones import Backbone, Features, layer_name, learned_tensor
+from tpuline.trainers.backbones import (
+    Backbone,
+    Features,
+    layer_name,
+    learned_tensor,
+    ones_per_example,
+)
 
 
 class ConvNeXtBackbone(Backbone[ConvNeXt]):
     def build(self, pixels: Any, settings: dict[str, Any]) -> Features:
+        one = ones_per_example(pixels)
         network, maps = self.architecture, []
         x = _norm(_downsample(self.normalise(pixels), network.channels[0], 4, "stem.0"), "stem.1")
         for stage, repeats in enumerate(network.repeats):
@@ -18,12 +25,12 @@ class ConvNeXtBackbone(Backbone[ConvNeXt]):
                 x = _norm(x, f"stages.{stage}.downsample.0")
                 x = _downsample(x, network.channels[stage], 2, f"stages.{stage}.downsample.1")
             for index in range(repeats):
-                x = _block(x, pixels, f"stages.{stage}.blocks.{index}")
+                x = _block(x, one, f"stages.{stage}.blocks.{index}")
             maps.append(x)
         return Features(_norm(Features.from_maps(maps).pooled, "head.norm"), maps)
 
 
-def _block(inputs: Any, pixels: Any, name: str) -> Any:
+def _block(inputs: Any, one: Any, name: str) -> Any:
     width = inputs.shape[-1]
     x = layers.DepthwiseConv2D(7, padding="same", name=layer_name(f"{name}.conv_dw"))(inputs)
     x = _norm(x, f"{name}.norm")
@@ -31,7 +38,7 @@ def _block(inputs: Any, pixels: Any, name: str) -> Any:
     x = layers.Dense(width, name=layer_name(f"{name}.mlp.fc2"))(x)
     # A tiny scale starts each block as nearly the identity.
     start = keras.initializers.Constant(1e-6)
-    return inputs + x * learned_tensor(pixels, (1, 1, width), start, f"{name}.gamma")
+    return inputs + x * learned_tensor(one, (1, 1, width), start, f"{name}.gamma")
 
 
 def _downsample(x: Any, channels: int, factor: int, name: str) -> Any:

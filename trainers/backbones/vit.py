@@ -10,7 +10,14 @@ import numpy as np
 from keras import layers, ops
 
 from tpuline.specs.architectures import VisionTransformer
-from tpuline.trainers.backbones import Backbone, Features, layer_name, learned_tensor, load_by_name
+from tpuline.trainers.backbones import (
+    Backbone,
+    Features,
+    layer_name,
+    learned_tensor,
+    load_by_name,
+    ones_per_example,
+)
 from tpuline.trainers.weights.layouts import POSITIONS
 from tpuline.trainers.weights.pretrained import Pretrained
 
@@ -23,11 +30,12 @@ class VisionTransformerBackbone(Backbone[VisionTransformer]):
             x = layers.Resizing(grid * patch, grid * patch, dtype="float32")(x)
         name = layer_name("embeddings.patch_embeddings.projection")
         x = layers.Conv2D(width, patch, strides=patch, name=name)(x)
-        class_token = learned_tensor(pixels, (1, width), _initializer(), "embeddings.cls_token")
+        one = ones_per_example(pixels)
+        class_token = learned_tensor(one, (1, width), _initializer(), "embeddings.cls_token")
         x = layers.Concatenate(axis=1)([class_token, layers.Reshape((grid**2, width))(x)])
-        x += learned_tensor(pixels, (1 + grid**2, width), _initializer(), POSITIONS)
+        x += learned_tensor(one, (1 + grid**2, width), _initializer(), POSITIONS)
         for index in range(self.architecture.depth):
-            x = self._block(x, pixels, f"encoder.layer.{index}")
+            x = self._block(x, one, f"encoder.layer.{index}")
         x = self._norm(x, "layernorm")
         return Features(x[:, 0], [layers.Reshape((grid, grid, width))(x[:, 1:])])
 
@@ -42,14 +50,14 @@ class VisionTransformerBackbone(Backbone[VisionTransformer]):
         """The number of patches along a side."""
         return max(1, round(image_size / self.architecture.patch))
 
-    def _block(self, x: Any, pixels: Any, name: str) -> Any:
+    def _block(self, x: Any, one: Any, name: str) -> Any:
         network = self.architecture
 
         def scaled(branch: Any, number: int) -> Any:
             if not network.layer_scale:
                 return branch
             scale_name = f"{name}.layer_scale{number}.lambda1"
-            return branch * learned_tensor(pixels, (1, network.width), "ones", scale_name)
+            return branch * learned_tensor(one, (1, network.width), "ones", scale_name)
 
         normed = self._norm(x, f"{name}.{network.norm_names[0]}")
         x += scaled(self._attention(normed, f"{name}.attention"), 1)
@@ -58,16 +66,23 @@ class VisionTransformerBackbone(Backbone[VisionTransformer]):
         return x + scaled(_dense(hidden, network.width, f"{name}.{network.mlp_names[1]}"), 2)
 
     def _attention(self, x: Any, name: str) -> Any:
-        (_, tokens, width), heads = x.shape, self.architecture.heads
+        width, heads = self.architecture.width, self.architecture.heads
 
-        def by_head(part: str, axes: tuple[int, int, int]) -> Any:
-            projected = _dense(x, width, f"{name}.attention.{part}")
-            return layers.Permute(axes)(layers.Reshape((tokens, heads, width // heads))(projected))
+        def project(x: Any, equation: str, shape: tuple[int, ...], part: str) -> Any:
+            return layers.EinsumDense(
+                equation,
+                (None, *shape),
+                bias_axes=equation[-len(shape) :],
+                kernel_initializer=_initializer(),
+                name=layer_name(f"{name}.{part}"),
+            )(x)
 
-        query = by_head("query", (2, 1, 3)) * (width // heads) ** -0.5
-        weights = layers.Activation("softmax")(ops.matmul(query, by_head("key", (2, 3, 1))))
-        mixed = layers.Permute((2, 1, 3))(ops.matmul(weights, by_head("value", (2, 1, 3))))
-        return _dense(layers.Reshape((tokens, width))(mixed), width, f"{name}.output.dense")
+        query, key, value = (
+            project(x, "btw,whd->bthd", (heads, width // heads), f"attention.{part}")
+            for part in ("query", "key", "value")
+        )
+        mixed = ops.dot_product_attention(query, key, value)
+        return project(mixed, "bthd,hdw->btw", (width,), "output.dense")
 
     def _norm(self, x: Any, name: str) -> Any:
         epsilon = self.architecture.epsilon

@@ -32,8 +32,10 @@ def class_token_function(
     )
 
     def weights(name: str, scale: Any = 1.0) -> list[tf.Tensor]:
-        scaled = (array * scale for array in arrays[layer_name(name)])
-        return [tf.constant(array.astype(dtype.as_numpy_dtype)) for array in scaled]
+        """A norm's two vectors, or a dense layer's matrix and bias."""
+        first, last = arrays[layer_name(name)]
+        flat = first.reshape(-1, last.size) if first.ndim > 1 else first, last.ravel()
+        return [tf.constant((array * scale).astype(dtype.as_numpy_dtype)) for array in flat]
 
     def dense(x: tf.Tensor, name: str, scale: Any = 1.0) -> tf.Tensor:
         kernel, bias = weights(name, scale)

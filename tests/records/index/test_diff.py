@@ -61,7 +61,7 @@ def test_growth_a_new_class_and_a_few_corrections_raise_no_alarm(photos, since):
     add(photos, "roses", range(33, 80))
     add(photos, "lilies", range(20))
     move(files(photos, "daisies/*")[:4], photos / "tulips")
-    changes, trained_on = since()
+    changes, trained_on, _ = since()
     assert (counts(changes), changes.alarms, trained_on.any()) == ((67, 0, 4), (), False)
     assert changes.summary() == (
         "Images since version 1: 67 added, 4 relabelled (99 then, 166 now). By class: 'daisies' "
@@ -210,7 +210,7 @@ def test_what_was_trained_on_is_known_after_the_split_is_redrawn(
         path.rename(path.with_suffix(".new.jpg") if rename else path)
     expected = {name for name, kept in in_training(photos, **settings).items() if not kept}
     expected = {name for name in expected if trained[name]}
-    changes, trained_on = since(**settings)
+    changes, trained_on, _ = since(**settings)
     index = index_of(photos, **settings)
     names = index.names(np.flatnonzero(index.in_split("validation"))[trained_on])
     assert {name.partition(".")[0] for name in names} == expected
@@ -287,7 +287,7 @@ def test_records_without_a_readable_index_give_the_same_one(photos, tmp_path, ta
     folder, records = corpora.stored(scan, tmp_path / "output")
     (folder / "examples.parquet").write_bytes(damage)
     derived, index = index_records(folder, LocalStore()), index_scan(scan, DataSpec(source="any"))
-    changes, trained_on = diff_indexes(derived, index, 1)
+    changes, trained_on, _ = diff_indexes(derived, index, 1)
     assert (counts(changes), changes.before, trained_on.any()) == ((0, 0, 0), changes.after, False)
     assert derived.in_split("train").sum() == records.examples["train"]
     (folder / records.shards[0].name).unlink()

@@ -85,7 +85,7 @@ def test_interactions(tmp_path):
     rows = corpora.interactions()
     before = index_of(corpora.write_interactions(tmp_path / "a.csv", rows), "recommendation")
     again = [(user, item, 2_000_000_000) for user, item, _ in rows[:80:8]]
-    after, changes, trained_on = diff([*rows, *again, ("u20", "i0", 2_000_000_000)][::-1])
+    after, changes, trained_on, _ = diff([*rows, *again, ("u20", "i0", 2_000_000_000)][::-1])
     names = after.names(np.flatnonzero(after.in_split("validation"))[trained_on])
     assert (sorted(names), counts(changes)) == ([f"user u{n}" for n in range(10)], (1, 0, 0))
     assert "shrank from 384 to 192 interactions" in diff(rows[:192])[1].alarms[0]
