@@ -19,6 +19,7 @@ _MAX_ALIGNED_DISTANCE, _MIN_UNALIGNED_DISTANCE = 0.15, 0.3
 # No pixel may differ by more than this share of the contrast, as it would for an added object.
 _MAX_LOCAL_DIFFERENCE = 0.8
 _MIN_CONTRAST, _MIN_CORRELATION = 2.0, 0.8
+_SAME_SCALE, _MIN_SLOPE, _MAX_MIRROR_DISTANCE = 0.1, 0.03, 0.05
 
 
 class _Match(NamedTuple):
@@ -51,12 +52,24 @@ def find_alignment(a: np.ndarray, b: np.ndarray) -> Literal["cropped", "mirrored
     best = max(matches, key=lambda match: match.correlation)
     if best.correlation < _MIN_CORRELATION:
         return None
+    same_scale = a.shape == b.shape and abs(best.box[2] / best.part.width - 1) < _SAME_SCALE
+    if same_scale and _is_mostly_plain(first):
+        # A fixed camera that sees one object at two places would align too.
+        exact = np.linalg.norm(_pattern(first)[:, ::-1] - _pattern(second)) <= _MAX_MIRROR_DISTANCE
+        return "mirrored" if exact else None
     difference = _refined_difference(best)
     alike = (
         np.linalg.norm(difference) <= _MAX_ALIGNED_DISTANCE
         and np.abs(difference).max() * _COMPARED_SIDE <= _MAX_LOCAL_DIFFERENCE
     )
     return ("mirrored" if best.mirrored else "cropped") if alike else None
+
+
+def _is_mostly_plain(image: Image.Image) -> bool:
+    """True if most of its 16 parts would look the same when shifted sideways, or up and down."""
+    slopes = np.abs(np.gradient(_pattern(image) * _COMPARED_SIDE))
+    by_part = slopes.reshape(2, 4, _COMPARED_SIDE // 4, 4, -1).mean(axis=(2, 4)).min(axis=0)
+    return bool(np.median(by_part) < _MIN_SLOPE)
 
 
 def _search(part: Image.Image, whole: Image.Image, mirrored: bool) -> _Match:

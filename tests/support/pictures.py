@@ -54,10 +54,10 @@ def write_stripes(folder, count=40):
     (folder / "train").mkdir(parents=True)
     rows = ["path,labels,split"]
     for n in range(count):
-        pixels = np.random.default_rng(n).integers(0, 40, (36, 36, 3), np.uint8)
+        pixels = np.random.default_rng(n).integers(0, 40, (54, 54, 3), np.uint8)
         shown = [channel for channel in range(3) if (1 + n) >> channel & 1]
         for channel in shown:
-            pixels[12 * channel : 12 * channel + 12, :, channel] += 200
+            pixels[18 * channel : 18 * channel + 18, :, channel] += 200
         (folder / f"train/{n:02}.jpg").write_bytes(encoded(Image.fromarray(pixels)))
         labels = ";".join(("red", "green", "blue")[channel] for channel in shown)
         rows.append(f"train/{n:02}.jpg,{labels},{'train' if n % 5 else 'validation'}")

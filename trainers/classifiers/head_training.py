@@ -37,8 +37,7 @@ def on_features(
     blends_or_unfreezes = recipe.mixup or recipe.frozen_steps
     if not recipe.frozen_backbone or blends_or_unfreezes or epochs < 1 or engine.context.hosts > 1:
         return pixels
-    with engine.scope():
-        model = pixels.build()
+    model = pixels.build()
     backbone = split_network(model).backbone
     width = backbone.output_shape[-1]
     if 4 * width * examples * len(cycle) > _MAX_FEATURE_BYTES:
@@ -65,12 +64,11 @@ def on_features(
 
     def finish(head: keras.Model, outputs: Sequence[Any], destination: Path) -> Finished:
         assert pixels.finish
-        whole = model if hardware.devices == 1 and "TPU" not in hardware.kind else pixels.build()
-        for ours, trained in zip(whole.weights[-len(head.weights) :], head.weights, strict=True):
+        for ours, trained in zip(model.weights[-len(head.weights) :], head.weights, strict=True):
             ours.assign(trained)
         known = LabelledFeatures(views[0], train.labels)
         analysis = analyse_features(known, held_out, folder, records, destination)
-        return pixels.finish(whole, outputs, destination)._replace(analysis=analysis)
+        return pixels.finish(model, outputs, destination)._replace(analysis=analysis)
 
     return dataclasses.replace(
         pixels,

@@ -3,6 +3,7 @@
 import functools
 import os
 from collections import defaultdict
+from typing import cast
 
 from tpuline.records.cache import Cache
 from tpuline.records.row_findings import quoted
@@ -10,7 +11,7 @@ from tpuline.records.sources import mixed_folders
 from tpuline.records.sources.classification_source import list_source, unwrap_archive
 from tpuline.records.sources.label_columns import Entry
 from tpuline.records.sources.label_files import LabelFile, add_rows
-from tpuline.records.sources.listing import Listing, Numbering, OtherTaskError
+from tpuline.records.sources.listing import Listing, Numbering
 from tpuline.records.sources.path_resolver import PathResolver
 from tpuline.records.sources.tree import File, Folder
 from tpuline.records.tables.rows import LIST_SEPARATOR
@@ -51,23 +52,19 @@ def list_images(data: MultilabelData, cache: Cache) -> Listing:
 
 def has_several_labels(data: MultilabelData, cache: Cache) -> bool:
     """True if many images have several labels, and the source cannot be read as one class each."""
+    if data.label_separator:
+        return True
     try:
-        single = list_source(data, cache).candidates
-        paths = {candidate.file.path for candidate in single}
-        if len(single) < (1 + _MIN_SEVERAL_SHARE) * len(paths) or not paths:
-            return False
-    except OtherTaskError:
-        return False
-    except InvalidInputError:
-        pass
-    try:
-        candidates = list_images(data, cache).candidates
+        tags = [cast(Tags, c.annotations) for c in list_images(data, cache).candidates]
     except InvalidInputError:
         return False
-    several = sum(
-        isinstance(c.annotations, Tags) and len(c.annotations.labels) > 1 for c in candidates
-    )
-    return several >= max(2, _MIN_SEVERAL_SHARE * len(candidates))
+    if sum(len(one.labels) > 1 for one in tags) < max(2, _MIN_SEVERAL_SHARE * len(tags)):
+        return False
+    try:
+        paths = [candidate.file.path for candidate in list_source(data, cache).candidates]
+    except InvalidInputError:
+        return True
+    return len(paths) >= (1 + _MIN_SEVERAL_SHARE) * len(set(paths))
 
 
 def _one_entry_each(labels: LabelFile) -> LabelFile:

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 from pictures import encoded, scene
-from PIL import ImageDraw, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 from projects import recipe_of
 from scipy.optimize import minimize
 from scipy.special import softmax
@@ -105,6 +105,7 @@ def with_object(image, left):
 
 
 PHOTO = scene(3, (320, 240))
+BELT = Image.linear_gradient("L").resize((320, 240)).point(lambda level: level // 4)
 
 
 @pytest.mark.parametrize(
@@ -119,6 +120,9 @@ PHOTO = scene(3, (320, 240))
         (PHOTO, PHOTO.point(lambda level: 0.8 * level), None),  # A fixed camera at dusk,
         (with_object(PHOTO, 60), with_object(PHOTO, 200), None),  # with something moving past,
         (with_object(PHOTO, 120), PHOTO.crop((20, 10, 310, 230)), None),  # and knocked.
+        (with_object(BELT, 110), with_object(BELT, 135), None),
+        (with_object(BELT, 60), with_object(BELT, 195), None),
+        (with_object(BELT, 60), ImageOps.mirror(with_object(BELT, 60)), "mirrored"),
     ],
 )
 def test_only_a_crop_or_a_mirror_image_aligns(first, second, expected):
