@@ -183,7 +183,7 @@ _PRESETS: dict[str, Preset] = {
 
 
 class ClassifierSpec(ImageTaskSpec):
-    """The base of the room of a task that puts one dense head on a backbone's pooled features."""
+    """The `TaskSpec` base of tasks that put one dense head on a backbone's pooled features."""
 
     models, presets = BACKBONES, _PRESETS
     Model, Train, recipe_class = ClassifierModel, ClassifierTrain, ClassifierRecipe
@@ -236,7 +236,7 @@ class ClassifierSpec(ImageTaskSpec):
         )
 
     def default_crop_area(self, model: ImageModelSpec) -> float:
-        """Each crop costs a pass of the backbone, so a frozen transformer has dropout instead."""
+        """1, or no crop, for a frozen transformer: each crop would cost a pass of the backbone."""
         return 1 if _is_frozen_transformer(model) else super().default_crop_area(model)
 
     def resolve(

@@ -38,7 +38,7 @@ def small_grey(content: bytes) -> np.ndarray:
 
 
 def find_alignment(a: np.ndarray, b: np.ndarray) -> Literal["cropped", "mirrored"] | None:
-    """None if the images differ, or are alike as they lie, as a fixed camera's frames are."""
+    """None if the images differ, or are alike without aligning, as a fixed camera's frames are."""
     first, second = (Image.fromarray(grey.astype(np.float32)) for grey in (a, b))
     if min(a.std(), b.std()) < _MIN_CONTRAST or min(*a.shape, *b.shape) < _COMPARED_SIDE:
         return None

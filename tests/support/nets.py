@@ -105,3 +105,7 @@ def with_nothing(classes, image_size):
 
 def with_a_slip(classes, image_size):
     return steady(classes)
+
+
+def with_sigmoid(classes, image_size):
+    return keras.Sequential([steady(classes, image_size), layers.Activation("sigmoid")])

@@ -28,9 +28,10 @@ class Familiarity(NamedTuple):
 
     @classmethod
     def fit(cls, train: np.ndarray, validation: np.ndarray) -> Self:
-        """The limit suits both the validation images, and training images without themselves.
+        """The limit is the larger of two estimates, since each can be too low.
 
-        The former may be few, and the latter may have copies, which makes them look close.
+        One is from the validation images, which may be few. The other is from each training image's
+        distance to the nearest other one, which may be its copy.
         """
         known = unit_rows(_sample(train, _MAX_IMAGES))
         held_out = nearest(unit_rows(_sample(validation, _MAX_PROBES)), known, 1)[1][:, 0]

@@ -153,7 +153,7 @@ class FeatureExtractor:
         return digest.hexdigest()
 
     def _batches(self, images: Images, positions: np.ndarray, view: int) -> tf.data.Dataset:
-        """All batches have one shape, so that an image's features do not depend on the others."""
+        """The last batch is padded. Another shape could get a kernel that rounds differently."""
         recipe = self.recipe
         wanted = tf.constant(np.isin(np.arange(len(images.keys)), positions))
         keys = tf.constant(images.keys)

@@ -1,7 +1,7 @@
 """Finds validation images that are crops or mirror images of training images.
 
 Features only nominate a pair, since a fixed camera's frames are close in features too. The pair is
-a leak if its pixels agree once they are aligned, and do not agree as they lie.
+a leak if its pixels agree after one is mirrored, shifted or scaled, and differ without that.
 """
 
 from collections.abc import Collection, Iterator

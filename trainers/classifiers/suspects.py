@@ -66,7 +66,9 @@ def find_suspects(features: np.ndarray, labels: np.ndarray, classes: int) -> lis
             margins = ((2 * scores - 1) * np.where(given, -1, 1)).max(axis=1)
         else:
             suggested = np.equal.outer(scores.argmax(axis=1), np.arange(classes))
-            margins = scores.max(axis=1) - scores[given]
+            margins = (scores.max(axis=1) - scores[given]) * (
+                sizes[labels[rows]] >= _MIN_CLASS_SIZE
+            )
         for n in np.flatnonzero(margins > 0).tolist():
             old, new = np.flatnonzero(given[n]), np.flatnonzero(suggested[n])
             suspects.append(Suspect(rows.start + n, old, new, margins[n]))

@@ -1,4 +1,4 @@
-"""The base for the trainers room of a task that labels whole images."""
+"""The `TaskModel` base of tasks that label whole images."""
 
 import dataclasses
 import functools

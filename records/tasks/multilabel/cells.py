@@ -10,7 +10,9 @@ from tpuline.records.tables.rows import LIST_SEPARATOR
 from tpuline.specs.errors import InvalidInputError
 
 # A list or a set, as Python and NumPy print them.
-_PRINTED_LIST = re.compile(r"\[(.*)\]|\{(.*)\}|\((\s*['\"].*)\)", re.DOTALL)
+_PRINTED_LIST = re.compile(r"\[(.*)\]|\{(.*)\}|(?:set)?\(([\d\s,]*|\s*['\"].*)\)", re.DOTALL)
+_LABEL_STUDIO_CHOICES = re.compile(r'\{\s*"choices":\s*(\[.*\])\s*\}', re.DOTALL)
+_DICTIONARY = re.compile(r"""\{\s*(['"]).*?\1\s*:""")
 _QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
 # Class names hardly ever hold the first of these, sometimes a comma, and often the rest.
 _SURE_SEPARATORS, _UNSURE_SEPARATORS = ";|", "+/& "
@@ -18,6 +20,7 @@ _SURE_SEPARATORS, _UNSURE_SEPARATORS = ";|", "+/& "
 
 def split_cell(cell: str, separators: str) -> list[str]:
     """A line break or any of `separators` ends a label, unless the cell is a list already."""
+    cell = choices[1] if (choices := _LABEL_STUDIO_CHOICES.fullmatch(cell)) else cell
     if LIST_SEPARATOR in cell:
         parts = cell.split(LIST_SEPARATOR)
     elif printed := _PRINTED_LIST.fullmatch(cell):
@@ -29,6 +32,10 @@ def split_cell(cell: str, separators: str) -> list[str]:
     else:
         parts = re.split(f"[\n{re.escape(separators)}]", cell)
     return [label for part in parts if (label := part.replace("\xa0", " ").strip())]
+
+
+def is_dictionary(cell: str) -> bool:
+    return bool(_DICTIONARY.search(cell)) and not _LABEL_STUDIO_CHOICES.fullmatch(cell)
 
 
 def find_separators(path: str, cells: Collection[str], rows_repeat: bool) -> str:

@@ -15,14 +15,17 @@ from tpuline.records.sources.label_columns import (
 from tpuline.records.sources.listing import Listing, class_name
 from tpuline.records.tables.rows import LIST_SEPARATOR, Row, mostly
 from tpuline.records.tables.table import plain_heading
-from tpuline.records.tasks.multilabel.cells import find_separators, split_cell
+from tpuline.records.tasks.multilabel.cells import find_separators, is_dictionary, split_cell
 from tpuline.specs.errors import InvalidInputError, join_some
 from tpuline.specs.tasks.multilabel import SEPARATOR_WORDS, MultilabelData
 
 _LIST_HEADINGS = ("tags", "classes", "categories", "genres", "findinglabels", "attributeids")
-_NUMBERED_HEADING = re.compile(r"(label|class|category|tag)\d+")
+_NUMBERED_HEADING = re.compile(r"(label|class|category|tag)s?(\d*)")
 # In a table with a row for each label, such as Open Images', 0 here says that it is absent.
-_PRESENCE_HEADINGS = ("confidence", "present")
+_PRESENCE_HEADINGS = ("confidence", "present", "ispresent", "value", "score")
+# What R, pandas and people write in a cell that has no label.
+_MISSING = {"na", "n/a", "nan", "null", "none", "-"}
+_FLAG_NUMBER = re.compile(r"-?[01](\.0*)?")
 _YES, _NO = {*YES, "yes", "y", "x"}, {*NO, "no", "n"}
 _MINUS_ONE = {"-1", "-1.0"}
 
@@ -59,8 +62,9 @@ def read_entries(listing: Listing, table: ImageTable, data: MultilabelData) -> E
 
 
 def _named_columns(table: ImageTable) -> list[int]:
-    headings = enumerate(map(plain_heading, table.headings))
-    numbered = [n for n, heading in headings if _NUMBERED_HEADING.fullmatch(heading)]
+    matches = [_NUMBERED_HEADING.fullmatch(plain_heading(text)) for text in table.headings]
+    stems = {match[1] for match in matches if match and match[2]}
+    numbered = [n for n, match in enumerate(matches) if match and match[1] in stems]
     if table.configured("label") is None and numbered:
         return [] if all(_holds_flags(table, n) for n in numbered) else numbered
     if (named := table.label_by_heading()) is not None:
@@ -99,6 +103,11 @@ def _from_cells(
     if not columns:
         remaining_columns(table, table.find_split(None))  # It raises, and says what to write.
     cells = [[*map(row.cell, columns), *row.cells[width:]] for row in table.rows]
+    for row in (row for row in table.rows if any(is_dictionary(row.cell(n)) for n in columns)):
+        raise InvalidInputError(
+            f"{table.path}:{row.line}: the labels are in a dictionary. Write only the names of the "
+            "image's classes, such as cat;dog."
+        )
     if data.label_separator:
         separators = SEPARATOR_WORDS.get(data.label_separator, data.label_separator)
     else:
@@ -107,13 +116,62 @@ def _from_cells(
         separators = find_separators(table.path, {c for row in cells for c in row}, spread_out)
         known = listing.settings.get("label_separator", "")
         listing.settings["label_separator"] = "".join(dict.fromkeys(known + separators))
-    labels = [[name for cell in row for name in split_cell(cell, separators)] for row in cells]
-    if {name for names in labels for name in names} <= {*YES, *NO}:
-        raise InvalidInputError(
-            f"{table.path}:{table.rows[0].line}: the labels are all 0 or 1, or missing, so they "
-            "name no class. List each image's classes, or give each class a column of 0 and 1 "
-            "with its name as the heading."
-        )
+    parts = [[split_cell(cell, separators) for cell in row] for row in cells]
+    # A word such as NA is a class only if some cell lists it beside another.
+    listed = {name for row in parts for cell in row if len(cell) > 1 for name in cell}
+    labels = [
+        [name for cell in row for name in cell if name in listed or name.lower() not in _MISSING]
+        for row in parts
+    ]
     presence = [n for n in table.with_heading(_PRESENCE_HEADINGS) if n not in columns]
-    absent = (any(row.cell(n).lower() in _NO for n in presence) for row in table.rows)
-    return [[] if is_absent else names for names, is_absent in zip(labels, absent, strict=True)]
+    for row, names in zip(table.rows, labels, strict=True):
+        if _is_marked_absent(table, row, presence):
+            names.clear()
+    _require_class_names(table, columns, labels)
+    return labels
+
+
+def _is_marked_absent(table: ImageTable, row: Row, presence: Sequence[int]) -> bool:
+    for n in presence:
+        mark = row.cell(n).lower()
+        mark = str(int(float(mark))) if _FLAG_NUMBER.fullmatch(mark) else mark
+        if mark not in {"", *_YES, *_NO}:
+            raise InvalidInputError(
+                f"{table.path}:{row.line}: {quoted(table.headings[n])} is {quoted(row.cell(n))}, "
+                "so it is unclear whether the label applies. Write 1 or 0, or rename the column."
+            )
+        if mark in _NO:
+            return True
+    return False
+
+
+def _require_class_names(
+    table: ImageTable, columns: Sequence[int], labels: list[list[str]]
+) -> None:
+    """Raise if the labels that were read look like part of another layout."""
+    names, place = {name for row in labels for name in row}, f"{table.path}:{table.rows[0].line}"
+    if all(name.lower() in _YES | _NO or _FLAG_NUMBER.fullmatch(name) for name in names):
+        raise InvalidInputError(
+            f"{place}: the labels are all 0 or 1, or missing, so they name no class. List each "
+            "image's classes, or give each class a column of 0 and 1 with its name as the heading."
+        )
+    images = {row.cell(table.path_column) for row in table.rows}
+    rows = zip(table.rows, labels, strict=True)
+    pairs = {(row.cell(table.path_column), name) for row, own in rows for name in own}
+    if min(len(images), len(names)) > 1 and len(pairs) == len(images) * len(names):
+        raise InvalidInputError(
+            f"{place}: every image has every label. If a column says which labels apply, give it "
+            "the heading present."
+        )
+    beside = max(columns) + 1
+    extra = {
+        row.cell(beside)
+        for row, own in zip(table.rows, labels, strict=True)
+        if row.cell(beside) not in own
+    }
+    if beside < len(table.headings) and set() < extra - {""} <= names:
+        raise InvalidInputError(
+            f"{place}: the column {quoted(table.headings[beside])} holds labels too. If they ran "
+            "on from the column before it, put quotes around each cell that lists several. If "
+            "both are columns of labels, call them label1 and label2; if not, remove it."
+        )

@@ -12,14 +12,19 @@ from tpuline.specs.manifests import Metrics, Records
 from tpuline.trainers.tasks.multilabel.results import Results
 
 _MAX_WEIGHT = 100
-_DEFAULT_THRESHOLD = 0.5
+# The threshold with the best F1 is half of that F1, so a hard, rare class needs a lower one.
+_DEFAULT_THRESHOLD, _BALANCED_THRESHOLD = 0.5, 0.25
 # With fewer validation images of a class, its best threshold is mostly luck.
 _MIN_POSITIVES = 10
 _THRESHOLDS = np.arange(5, 96, 5) / 100
 
 
 class BinaryCrossEntropy:
-    """With `train.balance`, a rare class's images weigh as much together as all the others."""
+    """With `train.balance`, a rare class's images weigh as much together as all the others.
+
+    A weight raises the best logit by its logarithm. The loss adds that itself, so that the
+    network's own probabilities stay honest.
+    """
 
     metrics: tuple[str, ...] = ("map", "loss")
 
@@ -30,11 +35,13 @@ class BinaryCrossEntropy:
         self._shares = counts / records.examples.get("train", 2)
         odds = (1 - self._shares) / np.maximum(1e-6, self._shares)
         self._weights = odds.clip(1, _MAX_WEIGHT if recipe.balance else 1)
+        self._fallback = _BALANCED_THRESHOLD if recipe.balance else _DEFAULT_THRESHOLD
 
     def loss(self, logits: Any, labels: Any) -> tuple[Any, Any]:
         targets = labels * (1 - self._smoothing) + self._smoothing * self._shares
-        weights = 1 + labels * (self._weights - 1)
-        losses = ops.sum(weights * (ops.softplus(logits) - targets * logits), axis=1)
+        raised = logits + np.log(self._weights)
+        present, absent = ops.softplus(-raised), ops.softplus(raised)
+        losses = ops.sum(targets * self._weights * present + (1 - targets) * absent, axis=1)
         return ops.sum(losses), ops.sum(ops.ones_like(losses))
 
     def mean_loss(self, logits: np.ndarray, labels: np.ndarray, smoothing: float) -> float:
@@ -63,4 +70,4 @@ class BinaryCrossEntropy:
             return scores
 
         best = candidates[np.argmax([f1(threshold) for threshold in candidates], axis=0)]
-        return tuple(np.where(positives >= _MIN_POSITIVES, best, _DEFAULT_THRESHOLD).tolist())
+        return tuple(np.where(positives >= _MIN_POSITIVES, best, self._fallback).tolist())

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+import keras
 import numpy as np
 import tensorflow as tf
 
+from tpuline.specs.classifier import ClassifierRecipe
+from tpuline.specs.errors import InvalidInputError
 from tpuline.specs.manifests import TrainedModel
 from tpuline.specs.predictions import MAX_ITEMS, Prediction, ScoredLabel
 from tpuline.trainers.classifiers.signatures import Outputs
@@ -12,11 +15,26 @@ from tpuline.trainers.classifiers.task import Arrays, ClassifierTask
 from tpuline.trainers.tasks.multilabel.metrics import MetricAccumulator
 from tpuline.trainers.tasks.multilabel.objective import BinaryCrossEntropy
 from tpuline.trainers.tasks.multilabel.results import Results
+from tpuline.trainers.weights.model_init import ModelInit
 
 
 class MultilabelTask(ClassifierTask):
     multi_hot = True
     Results, Objective, Accumulator = Results, BinaryCrossEntropy, MetricAccumulator
+
+    def build(
+        self, recipe: ClassifierRecipe, classes: int, init: ModelInit | None = None
+    ) -> keras.Model:
+        model = super().build(recipe, classes, init)
+        if (
+            model.layers
+            and getattr(model.layers[-1], "activation", None) is keras.activations.sigmoid
+        ):
+            raise InvalidInputError(
+                f"model.function: {recipe.architecture} ends in a sigmoid, which the loss would "
+                "apply again. Remove it, so that the network gives logits."
+            )
+        return model
 
     def outputs(self, trained: TrainedModel, logits: tf.Tensor) -> Outputs:
         probabilities = tf.sigmoid(logits)

@@ -57,6 +57,9 @@ FORMS = {
     "a Python list": lines("file,labels", lambda n, ls: f'{n},"{ls}"'),
     "a NumPy array": lines("file,labels", lambda n, ls: f"{n},{str(ls).replace(',', '')}"),
     "numbered columns": lines("file,Label 1,Label 2,Label 3", lambda n, ls: ",".join([n, *ls])),
+    "R's": lines("file,label,label.1,label.2", lambda n, ls: ",".join([n, *ls, "NA", "NA"][:4])),
+    "Label Studio's": lines("image\tlabel", lambda n, ls: f"{n}\t{json.dumps({'choices': ls})}"),
+    "melted": lines("file,label,value", confidences),
     "a row each": lines("file,label", lambda n, ls: "\n".join(f"{n},{one}" for one in ls)),
     "a row each, as Open Images'": lines("ImageID,LabelName,Confidence", confidences),
     "0 and 1": lines("file,café,dent,rust", lambda n, ls: f"{n},{flags(ls)}"),
@@ -99,8 +102,9 @@ def test_names_keep_their_spaces_and_commas_beside_a_surer_separator(home):
     assert scan(home, text).inventory.classes == ("dog", "hot dog", "tench, Tinca")
 
 
-def test_an_image_without_a_label_is_kept_with_a_warning(home):
-    result = scan(home, FORMS["semicolons"].replace("\n0.jpg,café", "\n0.jpg,"))
+@pytest.mark.parametrize("nothing", ["", "N/A", "[]", "set()"])
+def test_an_image_without_a_label_is_kept_with_a_warning(home, nothing):
+    result = scan(home, FORMS["semicolons"].replace("\n0.jpg,café", f"\n0.jpg,{nothing}"))
     assert labels_of(result) == EXPECTED | {"0.jpg": ()}
     assert ("warned", "no_label", "0.jpg") in kinds(result)
 
@@ -119,6 +123,12 @@ def test_each_split_may_have_its_own_file(home):
     [
         (FORMS["0 and 1"].replace("3.jpg,0", "3.jpg,O", 1), r":5: the column 'café' holds 'O'"),
         (FORMS["0 and 1"].replace("3.jpg,0", "3.jpg,-1", 1), "holds '-1'"),
+        (FORMS["melted"].replace("value", "ok"), "every image has every label"),
+        (FORMS["melted"].replace("3.jpg,dent,0", "3.jpg,dent,0.03"), "'value' is '0.03'"),
+        (lines("file\tlabels", lambda n, ls: f"{n}\t{dict.fromkeys(ls, 0)}"), "in a dictionary"),
+        (lines("file,labels,notes", lambda n, ls: ",".join([n, *ls[:2], ""])), "holds labels too"),
+        (lines("file\tlabels", lambda n, ls: f"{n}\t[{flags(ls, 'True', 'False')}]"), "no class"),
+        (lines("file\tlabels", lambda n, ls: f"{n}\t[{flags(ls, '1.', '0.')}]"), "no class"),
         (FORMS["0 and 1"].partition("\n")[2], "name no class"),
         (lines("file,labels", lambda n, ls: f'{n},"[{flags(ls)}]"'), "name no class"),
         (FORMS["spaces, as Kaggle's"].replace("rust", "bad rust"), "'bad' and 'rust' only come"),

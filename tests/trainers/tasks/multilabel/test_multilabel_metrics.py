@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from projects import recipe_of
+from projects import init_of, own, recipe_of
 from scipy.special import logit
 from sklearn import metrics as reference
 
+from tpuline.specs import InvalidInputError, ModelSpec
 from tpuline.specs.manifests import Records
 from tpuline.trainers.tasks.multilabel.metrics import MetricAccumulator
 from tpuline.trainers.tasks.multilabel.objective import BinaryCrossEntropy
+from tpuline.trainers.tasks.multilabel.task import TASK
 
 CLASSES = ("a", "b", "c", "d")
 THRESHOLDS = np.array([0.5, 0.25, 0.75, 0.5], np.float32)
@@ -84,9 +86,26 @@ def objective(**train):
 @pytest.mark.parametrize(("balance", "weights"), [(False, 1.0), (True, [1.0, 49, 4, 1])])
 def test_the_loss_is_tensorflows(balance, weights):
     labels, scores = (array.astype(np.float32) for array in sample(0))
-    expected = tf.nn.weighted_cross_entropy_with_logits(labels, scores, tf.constant(weights))
+    expected = tf.nn.weighted_cross_entropy_with_logits(
+        labels, scores + np.log(weights, dtype=np.float32), tf.constant(weights)
+    )
     total, count = objective(balance=balance).loss(scores, labels)
     assert (float(total), float(count)) == (pytest.approx(np.sum(expected), rel=1e-5), 90)
+
+
+@pytest.mark.parametrize("balance", [False, True])
+def test_a_network_that_knows_nothing_does_best_by_giving_each_classs_share(balance):
+    labels = np.float32(np.arange(100)[:, None] < [50, 2, 20, 80])
+    logits = tf.Variable(logit(labels.mean(axis=0)))
+    with tf.GradientTape() as tape:
+        total, _ = objective(balance=balance).loss(tf.broadcast_to(logits, labels.shape), labels)
+    np.testing.assert_allclose(tape.gradient(total, logits), 0, atol=1e-3)
+
+
+def test_a_network_that_ends_in_a_sigmoid_is_refused():
+    recipe = recipe_of(model=own("with_sigmoid"))
+    with pytest.raises(InvalidInputError, match="ends in a sigmoid"):
+        TASK.build(recipe, 3, init_of(ModelSpec(**own("with_sigmoid"))))
 
 
 def test_a_threshold_moves_to_where_a_class_is_told_apart_unless_its_images_are_few():
