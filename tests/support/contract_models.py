@@ -45,7 +45,8 @@ def spec_of(name, root, weights, **train):
     if name == "multilabel":
         settings["batch_size"] = 12
         source = write_stripes(root / "data")
-        return make_spec(source, root / "output", task=name, model=model, train=settings)
+        sections = {"data": {"duplicates": "exact"}, "model": model, "train": settings}
+        return make_spec(source, root / "output", task=name, **sections)
     source = scenes.write_coco(root / "data")
     return make_spec(
         source, root / "output", weights, task="detection", model=model, train=settings

@@ -19,7 +19,8 @@ def test_a_cloud_retrain_finds_its_features_in_the_bucket(google, tmp_path, weig
     labels = write_stripes(tmp_path / "data") / "labels.csv"
     model = {"weights": str(weights), "freeze": "backbone"}
     train = {"steps": 150, "min_crop_area": 1}
-    spec = cloud_spec(tmp_path, "data", task="multilabel", model=model, train=train)
+    sections = {"data": {"duplicates": "exact"}, "model": model, "train": train}
+    spec = cloud_spec(tmp_path, "data", task="multilabel", **sections)
     _, cached = run()
     assert len(cached) == 2  # One file for each split. Evaluation found the second.
 

@@ -1,11 +1,12 @@
 """Reads the labels of a table's rows: from one column, from several, or from columns of 0 and 1."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
 
 from tpuline.records.row_findings import quoted
-from tpuline.records.sources.image_tables import ID_HEADINGS, NO, YES, ImageTable
+from tpuline.records.sources.image_tables import ID_HEADINGS, ImageTable
 from tpuline.records.sources.label_columns import (
     Entries,
     Entry,
@@ -25,9 +26,8 @@ _NUMBERED_HEADING = re.compile(r"(label|class|category|tag)s?(\d*)")
 _PRESENCE_HEADINGS = ("confidence", "present", "ispresent", "value", "score")
 # What R, pandas and people write in a cell that has no label.
 _MISSING = {"na", "n/a", "nan", "null", "none", "-"}
-_FLAG_NUMBER = re.compile(r"-?[01](\.0*)?")
-_YES, _NO = {*YES, "yes", "y", "x"}, {*NO, "no", "n"}
-_MINUS_ONE = {"-1", "-1.0"}
+_YES, _NO, _MINUS_ONE = {"1", "true", "yes", "y", "x"}, {"0", "false", "no", "n"}, {"-1"}
+_FLAGS = _YES | _NO | _MINUS_ONE
 
 
 def read_entries(listing: Listing, table: ImageTable, data: MultilabelData) -> Entries:
@@ -73,18 +73,27 @@ def _named_columns(table: ImageTable) -> list[int]:
     return [table.single_column(lists, "label")] if lists else []
 
 
+@functools.lru_cache(maxsize=1024)
+def _as_flag(cell: str) -> str:
+    """A cell in lower case, with numbers such as 1.00 and 1e0 spelt as 1."""
+    try:
+        return f"{float(cell.replace(',', '.')):g}"
+    except ValueError:
+        return cell.lower()
+
+
 def _holds_flags(table: ImageTable, column: int) -> bool:
-    return mostly(table.rows, column, lambda cell: cell.lower() in _YES | _NO | _MINUS_ONE)
+    return mostly(table.rows, column, lambda cell: _as_flag(cell) in _FLAGS)
 
 
 def _from_flags(
     listing: Listing, table: ImageTable, flags: Sequence[int], others: Sequence[int]
 ) -> list[list[str]]:
-    values = {value for n in flags for value in table.lower_values(n)}
+    values = {_as_flag(value) for n in flags for value in table.values(n)}
     # Beside 1 alone, -1 means no. Beside 0 too, it means something else, such as `uncertain`.
     known = _YES | {""} | (_NO if values & (_NO | {""}) else _MINUS_ONE)
     for row in table.rows if values - known else ():
-        for n in (n for n in flags if row.cell(n).lower() not in known):
+        for n in (n for n in flags if _as_flag(row.cell(n)) not in known):
             raise InvalidInputError(
                 f"{table.path}:{row.line}: the column {quoted(table.headings[n])} holds "
                 f"{quoted(row.cell(n))}. Write 1 if the image has that label, and 0 if not."
@@ -94,7 +103,9 @@ def _from_flags(
             f"columns that do not hold 0 and 1 are not labels: {join_some(map(quoted, unused))}"
         )
         listing.warn(table.path, "unused_columns", detail)
-    return [[table.headings[n] for n in flags if row.cell(n).lower() in _YES] for row in table.rows]
+    return [
+        [table.headings[n] for n in flags if _as_flag(row.cell(n)) in _YES] for row in table.rows
+    ]
 
 
 def _from_cells(
@@ -133,8 +144,7 @@ def _from_cells(
 
 def _is_marked_absent(table: ImageTable, row: Row, presence: Sequence[int]) -> bool:
     for n in presence:
-        mark = row.cell(n).lower()
-        mark = str(int(float(mark))) if _FLAG_NUMBER.fullmatch(mark) else mark
+        mark = _as_flag(row.cell(n))
         if mark not in {"", *_YES, *_NO}:
             raise InvalidInputError(
                 f"{table.path}:{row.line}: {quoted(table.headings[n])} is {quoted(row.cell(n))}, "
@@ -150,7 +160,7 @@ def _require_class_names(
 ) -> None:
     """Raise if the labels that were read look like part of another layout."""
     names, place = {name for row in labels for name in row}, f"{table.path}:{table.rows[0].line}"
-    if all(name.lower() in _YES | _NO or _FLAG_NUMBER.fullmatch(name) for name in names):
+    if all(_as_flag(name) in _FLAGS for name in names):
         raise InvalidInputError(
             f"{place}: the labels are all 0 or 1, or missing, so they name no class. List each "
             "image's classes, or give each class a column of 0 and 1 with its name as the heading."

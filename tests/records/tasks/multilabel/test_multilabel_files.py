@@ -64,6 +64,7 @@ FORMS = {
     "a row each, as Open Images'": lines("ImageID,LabelName,Confidence", confidences),
     "0 and 1": lines("file,café,dent,rust", lambda n, ls: f"{n},{flags(ls)}"),
     "-1 and 1": lines("file,café,dent,rust", lambda n, ls: f"{n},{flags(ls, no='-1')}"),
+    "NumPy's": lines("file,café,dent,rust", lambda n, ls: f"{n},{flags(ls, '1.0e+00', '0.00')}"),
     "crosses": lines("file,café,dent,rust", lambda n, ls: f"{n},{flags(ls, 'X', '')}"),
     "Vertex AI's CSV": lines("", lambda n, ls: ",".join(["UNASSIGNED", n, *ls])),
     "Vertex AI's JSON": lines("", vertex_line),
