@@ -1,5 +1,6 @@
 """Splits a cell such as `cat; dog` into labels, and works out what separates them."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Collection
@@ -13,7 +14,7 @@ from tpuline.specs.errors import InvalidInputError
 _PRINTED_LIST = re.compile(r"\[(.*)\]|\{(.*)\}|(?:set)?\(([\d\s,]*|\s*['\"].*)\)", re.DOTALL)
 _LABEL_STUDIO_CHOICES = re.compile(r'\{\s*"choices":\s*(\[.*\])\s*\}', re.DOTALL)
 _DICTIONARY = re.compile(r"""\{\s*(['"]).*?\1\s*:""")
-_QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
+_QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*\"""")
 # Class names hardly ever hold the first of these, sometimes a comma, and often the rest.
 _SURE_SEPARATORS, _UNSURE_SEPARATORS = ";|", "+/& "
 
@@ -25,13 +26,21 @@ def split_cell(cell: str, separators: str) -> list[str]:
         parts = cell.split(LIST_SEPARATOR)
     elif printed := _PRINTED_LIST.fullmatch(cell):
         inner = "".join(printed.groups(""))
-        parts = ["".join(item) for item in _QUOTED.findall(inner)]
+        parts = [_unquoted(item) for item in _QUOTED.findall(inner)]
         parts = parts or (
             inner.split() if re.fullmatch(r"[\d\s]+", inner) else re.split("[,;]", inner)
         )
     else:
         parts = re.split(f"[\n{re.escape(separators)}]", cell)
     return [label for part in parts if (label := part.replace("\xa0", " ").strip())]
+
+
+def _unquoted(item: str) -> str:
+    """JSON spells accents as escapes."""
+    try:
+        return str(json.loads(item))
+    except ValueError:
+        return item[1:-1]
 
 
 def is_dictionary(cell: str) -> bool:

@@ -51,20 +51,25 @@ def list_images(data: MultilabelData, cache: Cache) -> Listing:
 
 
 def has_several_labels(data: MultilabelData, cache: Cache) -> bool:
-    """True if many images have several labels, and the source cannot be read as one class each."""
+    """True if many images have several labels, and classification would not suit the source."""
     if data.label_separator:
         return True
     try:
-        tags = [cast(Tags, c.annotations) for c in list_images(data, cache).candidates]
+        listing = list_images(data, cache)
     except InvalidInputError:
         return False
-    if sum(len(one.labels) > 1 for one in tags) < max(2, _MIN_SEVERAL_SHARE * len(tags)):
+    counts = [len(cast(Tags, candidate.annotations).labels) for candidate in listing.candidates]
+    if sum(count > 1 for count in counts) < max(2, _MIN_SEVERAL_SHARE * len(counts)):
         return False
     try:
-        paths = [candidate.file.path for candidate in list_source(data, cache).candidates]
+        single = list_source(data, cache)
     except InvalidInputError:
         return True
-    return len(paths) >= (1 + _MIN_SEVERAL_SHARE) * len(set(paths))
+    paths = [candidate.file.path for candidate in single.candidates]
+    rows_repeat = len(paths) >= (1 + _MIN_SEVERAL_SHARE) * len(set(paths))
+    # Lists and numbered columns need no separator, and as one class they would lose labels.
+    has_lists = bool(single.columns) and not listing.settings and len(set(counts)) > 1
+    return rows_repeat or has_lists
 
 
 def _one_entry_each(labels: LabelFile) -> LabelFile:
