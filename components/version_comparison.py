@@ -89,11 +89,9 @@ def evaluate_export(
     trained = read_manifest(export, TrainedModel, TRAINING_FILE) if feature_cache else None
     predictor: Predictor
     if trained and trained.analysis:
-        network, trained = (
-            load_keras_model(export, trained),
-            trained.model_copy(update={"classes": classes}),
-        )
-        predictor = KerasPredictor(network, trained, 1, export, feature_cache)
+        network = load_keras_model(export, trained)
+        renamed_model = trained.model_copy(update={"classes": classes})
+        predictor = KerasPredictor(network, renamed_model, 1, export, feature_cache)
     else:
         predictor = ExportPredictor(SavedModelRunner(export / SAVED_MODEL), classes)
     return task_model(records.task).evaluate(predictor, folder, records, "validation", progress)

@@ -116,8 +116,9 @@ def _recognise(source: str, given: dict[str, Any], task: str | None, progress: P
         errors: dict[str, InvalidInputError] = {}
         for _, name in sorted((order, name) for name, order in orders.items() if order is not None):
             try:
-                if task_data(name).is_likely(*arguments(name)):
-                    return task_data(name).recognise(*arguments(name))
+                data, context = arguments(name)
+                if task_data(name).is_likely(data, context):
+                    return task_data(name).recognise(data, context)
             except InvalidInputError as error:
                 errors[name] = error
                 if not isinstance(error, OtherTaskError) and not task_data(name).init_fallback:

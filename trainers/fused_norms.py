@@ -6,24 +6,17 @@ bfloat16, those take most of a step's time.
 
 import functools
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 import keras
 import tensorflow as tf
 
+from tpuline.trainers.layer_overrides import overriding
 
-@contextmanager
-def in_bfloat16(model: keras.Model) -> Iterator[None]:
+
+def in_bfloat16(model: keras.Model) -> AbstractContextManager[None]:
     """Inside, the model's batch norms on bfloat16 feature maps are fused. Their weights stay."""
-    norms = [layer for layer in model._flatten_layers() if _can_fuse(layer)]
-    for layer in norms:
-        layer.call = functools.partial(_fused_call, layer)
-    try:
-        yield
-    finally:
-        for layer in norms:
-            del layer.call
+    return overriding(model, _can_fuse, "call", _fused_call)
 
 
 def _can_fuse(layer: keras.Layer) -> bool:

@@ -5,28 +5,20 @@ few pixels they spend their time moving the kernel. One product over the whole b
 numbers several times faster; `benchmarks/loop.py` shows it on a spec with small images.
 """
 
-import functools
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 import keras
 from keras import ops
 
+from tpuline.trainers.layer_overrides import overriding
+
 _MAX_SIDE = 5
 
 
-@contextmanager
-def as_matmuls(model: keras.Model) -> Iterator[None]:
+def as_matmuls(model: keras.Model) -> AbstractContextManager[None]:
     """Inside, the model's small convolutions run as matrix products, with the same weights."""
-    small = [layer for layer in model._flatten_layers() if _is_small(layer)]
-    for layer in small:
-        layer.convolution_op = functools.partial(_conv_as_matmul, layer)
-    try:
-        yield
-    finally:
-        for layer in small:
-            del layer.convolution_op
+    return overriding(model, _is_small, "convolution_op", _conv_as_matmul)
 
 
 def _is_small(layer: keras.Layer) -> bool:

@@ -102,15 +102,15 @@ class _ChampionComparison:
         if index is None:
             raise TpulineError(f"{folder} lacks some of its files. Convert the data again.")
         self._index = index
-        self._leaked = np.zeros(records.examples["validation"], bool)
 
     def decide(
         self, exported: Path, result: EvalMetrics, metric: str, limits: GateSpec, champion: Version
     ) -> Decision:
+        leaked = np.zeros(self._records.examples["validation"], bool)
         trained = LocalStore().find(exported, TrainedModel, TRAINING_FILE)
         if trained and trained.analysis:
-            self._leaked[[leak.position for leak in trained.analysis.leaks]] = True
-        rival, changes = self._rival(champion.number)
+            leaked[[leak.position for leak in trained.analysis.leaks]] = True
+        rival, changes = self._rival(champion.number, leaked)
         if blocked := limits.blocks(changes):
             return Decision(False, blocked)
         if (exported / RESULTS_FILE).exists():
@@ -121,7 +121,7 @@ class _ChampionComparison:
 
         def load_reference() -> Rival | None:
             with suppress(TpulineError):  # One that was deleted must not stop every later run.
-                return self._rival(champion.reference)[0] if champion.reference else None
+                return self._rival(champion.reference, leaked)[0] if champion.reference else None
             return None
 
         decision = Challenger(metric, limits, result, results, groups).decide(rival, load_reference)
@@ -131,21 +131,20 @@ class _ChampionComparison:
         unknown = "Its records are gone, so examples that it was trained on could not be left out."
         return decision._replace(reason=f"{decision.reason} {unknown}")
 
-    def _rival(self, number: int) -> tuple[Rival, DataChanges | None]:
+    def _rival(self, number: int, leaked: np.ndarray) -> tuple[Rival, DataChanges | None]:
         export, data = self._registry.download(number), self._records
         diff = diff_with_version(
             self._registry, number, self._workspace, data, self._index, remember=True
         )
-        nothing = np.zeros_like(self._leaked)
+        nothing = np.zeros_like(leaked)
         changes, trained_on, added = diff or (None, nothing, nothing)
         renamed, cache = changes.renamed if changes else {}, self._workspace.feature_cache
         output = evaluate_export(export, self._folder, data, renamed, self._progress, cache)
         known = {renamed.get(name, name) for name in read_manifest(export, Export).classes}
-        missing_classes, excluded = frozenset(data.classes) - known, trained_on | self._leaked
+        missing_classes, excluded = frozenset(data.classes) - known, trained_on | leaked
         drift = _drift(number, output.distances, added, excluded)
-        return Rival(
-            number, output.metrics, output.results, excluded, missing_classes, drift
-        ), changes
+        rival = Rival(number, output.metrics, output.results, excluded, missing_classes, drift)
+        return rival, changes
 
 
 def _drift(

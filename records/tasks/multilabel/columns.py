@@ -2,7 +2,6 @@
 
 import functools
 import re
-from collections import Counter
 from collections.abc import Sequence
 
 from tpuline.records.row_findings import quoted
@@ -122,7 +121,7 @@ def _from_cells(
     if data.label_separator:
         separators = SEPARATOR_WORDS.get(data.label_separator, data.label_separator)
     else:
-        paths = Counter(row.cell(table.path_column) for row in table.rows)
+        paths = table.values(table.path_column)
         spread_out = len(columns) > 1 or len(paths) < 0.95 * len(table.rows)
         separators = find_separators(table.path, {c for row in cells for c in row}, spread_out)
         known = listing.settings.get("label_separator", "")
@@ -165,7 +164,7 @@ def _require_class_names(
             f"{place}: the labels are all 0 or 1, or missing, so they name no class. List each "
             "image's classes, or give each class a column of 0 and 1 with its name as the heading."
         )
-    images = {row.cell(table.path_column) for row in table.rows}
+    images = table.values(table.path_column)
     rows = zip(table.rows, labels, strict=True)
     pairs = {(row.cell(table.path_column), name) for row, own in rows for name in own}
     if min(len(images), len(names)) > 1 and len(pairs) == len(images) * len(names):
