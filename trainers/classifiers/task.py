@@ -223,7 +223,11 @@ class ClassifierTask(TaskModel):
                 wanted, label = expected[len(differences)], labels[0].decode()
                 # Compare the top label by its probability, so that a near tie may fall either way.
                 probability = wanted[classes.index(label)] if label in classes else -1.0
-                if not _close(actual, wanted) or (label and not _close(scores[0], probability)):
+                if self.multi_hot:  # The likeliest class may be below its threshold.
+                    label_fits = not label or _close(scores[0], probability)
+                else:
+                    label_fits = _close(probability, wanted.max())
+                if not (_close(actual, wanted) and label_fits):
                     raise export_mismatch(
                         f"validation example {len(differences)}: it gives "
                         f"{label or 'no label'} at {scores[0]:.4f}, and evaluation gave "
