@@ -20,7 +20,7 @@ from tpuline.trainers.process import reduce_gc_work
 _COMMANDS = (
     *("init", "check", "convert", "predict", "compile", "schema", "demo", "run", "train"),
     *("evaluate", "serve", "mlperf", "plan", "models", "runs", "logs", "cancel", "promote"),
-    *("rollback", "doctor", "upload", "build_images"),
+    *("rollback", "compare", "tune", "clean", "doctor", "upload", "build_images"),
 )
 
 app = typer.Typer(

@@ -29,6 +29,7 @@ Smoke = Annotated[
     bool, Option("--smoke", help="Smoke test: try every step on a few examples, on the CPU.")
 ]
 Detach = Annotated[bool, Option("--detach", help="Run in the background, even after you log out.")]
+Wait = Annotated[bool, Option("--wait", help="On Vertex AI, wait for the run to end.")]
 On = Annotated[Runner, Option("--on", help="This machine, or Vertex AI.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask before spending money or deleting.")]
 Ignore = Annotated[

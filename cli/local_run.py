@@ -9,6 +9,7 @@ from tpuline.cli.terminal import Terminal, command_line, short_path
 from tpuline.pipelines import background
 from tpuline.specs import InvalidInputError, RunSpec
 from tpuline.specs.results import EXIT_CODES, RunResult
+from tpuline.specs.search_space import SearchSpace
 from tpuline.storage.workspace import Workspace
 
 # Copies a run's export elsewhere, and returns the paths of the copies.
@@ -23,6 +24,7 @@ def run_in_terminal(
     copy_export: CopyExport | None = None,
     example: Path | None = None,
     on_start: Callable[[str], None] | None = None,
+    search: SearchSpace | None = None,
 ) -> int:
     on_event = functools.partial(show_event, terminal)
     if spec.assists and not smoke:
@@ -41,7 +43,9 @@ def run_in_terminal(
         terminal.say("Running on this machine. Add --on vertex to run on Vertex AI.", "dim")
     extra: dict[str, list[str]] = {}
     try:
-        result = run_local(spec, on_event, smoke=smoke, promote=promote, on_start=on_start)
+        result = run_local(
+            spec, on_event, smoke=smoke, promote=promote, search=search, on_start=on_start
+        )
     except RunInterrupt as interrupt:
         result, extra = interrupt.result, {"findings": []}
     show_result(terminal, result, example)
@@ -59,13 +63,16 @@ def run_detached(
     smoke: bool,
     promote: bool = True,
     copy_export: CopyExport | None = None,
+    search: SearchSpace | None = None,
 ) -> int:
     """`spec_args` are the arguments with which `logs` and `cancel` find the run."""
     if smoke:
         raise InvalidInputError("--detach: a smoke test cannot run in the background. Remove it.")
 
     def work(on_start: Callable[[str], None]) -> int:
-        return run_in_terminal(Terminal(False), spec, False, promote, copy_export, None, on_start)
+        return run_in_terminal(
+            Terminal(False), spec, False, promote, copy_export, None, on_start, search
+        )
 
     log = Workspace(Path(spec.output)).detached_log
     run_id = background.detach(work, log) or None

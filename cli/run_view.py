@@ -1,5 +1,6 @@
 """Prints a run's steps as they end, and its result."""
 
+import shlex
 from pathlib import Path
 
 from tpuline.cli.dataset_view import show_findings
@@ -12,7 +13,7 @@ from tpuline.specs.vertex_context import browser_address
 # By a step's status or a run's outcome.
 COLOURS = {
     **dict.fromkeys(("done", "reused", "promoted", "unchanged", "evaluated", "rehearsed"), "green"),
-    **{"rejected": "yellow", "failed": "red", "invalid": "red"},
+    **{"tuned": "green", "rejected": "yellow", "failed": "red", "invalid": "red"},
 }
 
 
@@ -43,6 +44,7 @@ def show_result(terminal: Terminal, run: RunResult, example: Path | None = None)
         terminal.say(outcome + plain(f": {run.reason}"))
     export = run.export and short_path(run.export)
     rows = {
+        "best": run.best and shlex.join(run.best.arguments()),
         "scores": run.metrics and run.scores(),
         "method": next(iter(run.signatures.values()), None),
         "test": run.test_metrics and format_metrics(run.test_metrics),
@@ -57,6 +59,8 @@ def show_result(terminal: Terminal, run: RunResult, example: Path | None = None)
         "try": example and export and command_line("predict", export, example),
     }
     terminal.table(rows)
+    for notice in run.notices:
+        terminal.say(f"  {notice}", "dim")
     show_notification_problems(terminal, run)
 
 

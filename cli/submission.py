@@ -8,6 +8,7 @@ from tpuline.cli.terminal import Terminal, plain
 from tpuline.cli.tf_logs import redirect_tf_logs
 from tpuline.specs import RunSpec
 from tpuline.specs.errors import join_some
+from tpuline.specs.search_space import Search
 
 if TYPE_CHECKING:
     from tpuline.pipelines.training_plan import Plan
@@ -25,6 +26,7 @@ def prepare_submission(
     examples: int | None,
     ignore: list[str] | None,
     promote: bool = True,
+    search: Search | None = None,
 ) -> "Submission":
     """Check and upload what the run needs, and print it all. Nothing is started yet."""
     from tpuline.pipelines.vertex.submitting import prepare
@@ -37,6 +39,7 @@ def prepare_submission(
             spec_args=spec_args,
             base=Path(spec_args[0]).parent,
             promote=promote,
+            search=search,
             progress=terminal.progress,
             notify=terminal.notify,
         )

@@ -1,11 +1,11 @@
 """The validate step's checks. They are kept out of its component, because KFP is slow to import."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
-from contextlib import suppress
 
-from tpuline.cloud.vertex.registry import open_registry
-from tpuline.components.version_comparison import diff_with_version
+from tpuline.components.version_comparison import changes_since_champion
+from tpuline.components.warm_start import champion_assets
 from tpuline.records import class_balance
 from tpuline.records.cache import workspace_cache
 from tpuline.records.conversion import records_key, records_manifest
@@ -16,7 +16,7 @@ from tpuline.records.tasks import task_data
 from tpuline.specs import limits
 from tpuline.specs.architectures import APPLICATIONS
 from tpuline.specs.dataset import ScanSummary
-from tpuline.specs.errors import Finding, InvalidInputError, TpulineError, warning
+from tpuline.specs.errors import Finding, InvalidInputError, warning
 from tpuline.specs.hardware_checks import (
     require_compatible,
     require_divisible_batch,
@@ -51,12 +51,17 @@ def validate(
     *,
     remember: bool = False,
     workspace: Workspace | None = None,
+    tuning: bool = False,
 ) -> ValidatedScan:
     """Read every example, check local weights, and compare the data with the champion's.
 
     It writes nothing, except that with `remember` it caches what it decoded in the output folder.
+    With `tuning`, the result holds only the training split, with a part of it held out.
     """
-    scan = check_for_conversion(spec, progress, remember=remember, workspace=workspace)
+    workspace = workspace or Workspace.of(spec.output)
+    scan = check_for_conversion(
+        spec, progress, remember=remember, workspace=workspace, tuning=tuning
+    )
     if not scan.inventory.examples["validation"]:
         findings = [f for f in scan.inventory.findings if f.kind != "nothing_to_score"]
         raise InvalidInputError(f"data.source: in {spec.data.source}, {_ALL_LEAKED}.", findings)
@@ -64,7 +69,7 @@ def validate(
     keras_file = spec.model.name in APPLICATIONS and spec.model.weights not in (None, IMAGENET)
     if spec.model.function or keras_file:
         require_buildable(spec, scan)
-    return _with_data_changes(spec, scan, workspace or Workspace.of(spec.output), remember)
+    return scan if tuning else _with_data_changes(spec, scan, workspace, remember)
 
 
 def require_splittable(spec: RunSpec, scan: ValidatedScan) -> None:
@@ -87,14 +92,27 @@ def require_buildable(spec: RunSpec, scan: ValidatedScan) -> None:
 
 
 def check_for_conversion(
-    spec: RunSpec, progress: Progress, *, remember: bool, workspace: Workspace | None = None
+    spec: RunSpec,
+    progress: Progress,
+    *,
+    remember: bool,
+    workspace: Workspace | None = None,
+    tuning: bool = False,
 ) -> ValidatedScan:
     """The checks that conversion needs. Unlike `validate`, it allows an empty validation split."""
     if not HUB_NAME.fullmatch(spec.model.weights or ""):
         find_model_init(spec.task, spec.model)
     workspace = workspace or Workspace.of(spec.output)
+    if tuning and not task_data(spec.task).can_tune:
+        raise InvalidInputError(
+            f"tune: {spec.task} cannot hold out a part of its training split. Try settings with "
+            "`tpuline run --no-promote`."
+        )
+    task, assets = spec.task, champion_assets(spec.task, spec.train, workspace)
     with workspace_cache(workspace, spec.data.max_side, remember) as cache:
-        scan = scan_dataset(spec.data, progress, cache, spec.hosts, task=spec.task)
+        scan = scan_dataset(
+            spec.data, progress, cache, spec.hosts, task=task, tuning=tuning, assets=assets
+        )
     inventory = scan.inventory
     recipe = resolve_recipe(spec.model, spec.train, inventory)
     _require_sensible_batches(spec, inventory)
@@ -117,22 +135,16 @@ def _require_sensible_batches(spec: RunSpec, inventory: ScanSummary) -> None:
 def _with_data_changes(
     spec: RunSpec, scan: ValidatedScan, workspace: Workspace, remember: bool
 ) -> ValidatedScan:
-    registry, inventory = open_registry(workspace), scan.inventory
-    champion = registry.champion()
-    if champion is None:
-        return scan
+    inventory = scan.inventory
     records = records_manifest(records_key(inventory, spec.data.seed), inventory, ())
-    index, diff = index_scan(scan, spec.data, ordered=False), None
-    with suppress(TpulineError):  # Damage to the champion is the gate's to report.
-        diff = diff_with_version(
-            registry, champion.number, workspace, records, index, remember=remember
-        )
-    if diff is None:
+    index = functools.partial(index_scan, scan, spec.data, ordered=False)
+    changes = changes_since_champion(workspace, records, index, remember=remember)
+    if changes is None:
         return scan
-    before = {row.name: row.before for row in diff.changes.by_class}
-    after = {row.name: row.after for row in diff.changes.by_class}
-    drift = class_balance.drift(spec.data.source, before, after, champion.number)
-    changed = {"data_changes": diff.changes, "findings": (*inventory.findings, *drift)}
+    before = {row.name: row.before for row in changes.by_class}
+    after = {row.name: row.after for row in changes.by_class}
+    drift = class_balance.drift(spec.data.source, before, after, changes.version)
+    changed = {"data_changes": changes, "findings": (*inventory.findings, *drift)}
     return dataclasses.replace(scan, inventory=inventory.model_copy(update=changed))
 
 

@@ -5,6 +5,7 @@ A step records its own start, progress and end, because KFP names the task that 
 
 import os
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,15 +18,25 @@ from tpuline.cloud.services import scaled_seconds
 from tpuline.cloud.vertex import custom_jobs, pipeline_jobs
 from tpuline.cloud.vertex.registry import open_registry
 from tpuline.components import job_clock
+from tpuline.components.trials import trial_notice
 from tpuline.components.wrapping import decode_output, decode_run_id
 from tpuline.specs.addresses import in_bucket
 from tpuline.specs.costs import CostRange, hourly, spent
-from tpuline.specs.errors import Finding, InvalidInputError, TpulineError, explain, printable
+from tpuline.specs.errors import (
+    Finding,
+    InterruptError,
+    InvalidInputError,
+    TpulineError,
+    explain,
+    printable,
+)
 from tpuline.specs.events import EVENT, EVENTS_VARIABLE, Event, Reporter
 from tpuline.specs.hardware_checks import require_compatible
 from tpuline.specs.progress import Notice, ProgressEvent
 from tpuline.specs.results import RunResult, StepRecord, StepStatus, format_duration
 from tpuline.specs.run import RunSpec
+from tpuline.specs.sections import TrainSpec
+from tpuline.specs.trials import TRIAL_ID
 from tpuline.specs.vertex_context import VertexContext
 from tpuline.storage import gcs
 from tpuline.storage.registry import Registry
@@ -49,7 +60,7 @@ class StepContext:
         self._notices: list[str] = []
         self._reporters = [
             Reporter(self._write_progress, _FILE_SECONDS),
-            Reporter(_append_to_stream, _STREAM_SECONDS, keep_final=True),
+            Reporter(self._write_to_stream, _STREAM_SECONDS, keep_final=True),
         ]
 
     @property
@@ -61,6 +72,10 @@ class StepContext:
     def console(self) -> str | None:
         """The run's page in the Google Cloud console."""
         return None
+
+    @property
+    def is_trial(self) -> bool:
+        return bool(TRIAL_ID.fullmatch(self.run.id))
 
     def start(self) -> None:
         self.record("running", "")
@@ -102,6 +117,15 @@ class StepContext:
             elif isinstance(event, StepRecord) and event.status != "running":
                 self.run.write_progress(None)
 
+    def _write_to_stream(self, event: Event) -> None:
+        """Of a trial, the terminal shows only the progress and the end."""
+        shown: Event | None = event
+        if self.is_trial and not isinstance(event, ProgressEvent):
+            shown = trial_notice(self.run, event) if isinstance(event, StepRecord) else None
+        if shown and (path := os.environ.get(EVENTS_VARIABLE)):
+            with open(path, "ab") as file:
+                file.write(EVENT.dump_json(shown) + b"\n")
+
     def check_release(self) -> None:
         """Raise if another build of tpuline compiled the pipeline."""
 
@@ -114,7 +138,9 @@ class StepContext:
             )
         require_hardware(spec.train)
 
-    def check_accelerator(self, spec: RunSpec, batch_size: int, shards: Callable[[], int]) -> None:
+    def check_accelerator(
+        self, train: TrainSpec, batch_size: int, shards: Callable[[], int]
+    ) -> None:
         """Raise if the run will rent a TPU that the batches or the shards do not fit."""
 
     def on_register_refused(self, error: TpulineError) -> None:
@@ -193,9 +219,11 @@ class VertexStepContext(StepContext):
     def check_machine(self, spec: RunSpec) -> None:
         pass
 
-    def check_accelerator(self, spec: RunSpec, batch_size: int, shards: Callable[[], int]) -> None:
+    def check_accelerator(
+        self, train: TrainSpec, batch_size: int, shards: Callable[[], int]
+    ) -> None:
         if tpu := self.vertex.cloud.slice:  # The data may have changed since `plan`.
-            require_compatible(tpu, spec.train, batch_size, shards())
+            require_compatible(tpu, train, batch_size, shards())
 
     def on_register_refused(self, error: TpulineError) -> None:
         """Carry on: failing would leave an overlapping run's model in place even if it is worse."""
@@ -204,11 +232,13 @@ class VertexStepContext(StepContext):
         return message and f"Vertex AI says: {message}"
 
     def end_jobs(self) -> dict[str, float]:
-        jobs = []
-        if self.run.step("train"):  # If it was killed for good, it has left its job running.
-            with suppress(TpulineError):
-                jobs = custom_jobs.cancel_all(self.vertex, self.run.id)
-        return {job.id: job_clock.time_of(self.run, job).running for job in jobs}
+        seconds = {}
+        for run in (self.run, *self.run.trials()):
+            if run.step("train"):  # If it was killed for good, it has left its job running.
+                with suppress(TpulineError):
+                    for job in custom_jobs.cancel_all(self.vertex, run.id):
+                        seconds[job.id] = job_clock.time_of(run, job).running
+        return seconds
 
     def cost(self, jobs: Mapping[str, float], steps: Mapping[str, float]) -> CostRange:
         return spent(self.vertex.cloud, sum(jobs.values()), steps, self.vertex.step_cores)
@@ -256,15 +286,12 @@ def step_context(name: str, output: str, run_id: str) -> Iterator[StepContext]:
     try:
         step.check_release()
         yield step
-    except InvalidInputError as error:
-        step.record("invalid", explain(error), error.findings)
-        raise
     except Exception as error:
-        step.record("failed", explain(error))
-        raise
-
-
-def _append_to_stream(event: Event) -> None:
-    if path := os.environ.get(EVENTS_VARIABLE):
-        with open(path, "ab") as file:
-            file.write(EVENT.dump_json(event) + b"\n")
+        if isinstance(error, InvalidInputError):
+            step.record("invalid", explain(error), error.findings)
+        else:
+            step.record("failed", explain(error))
+        # A trial's failure is a result. If its task failed, the runner might end the search.
+        if not step.is_trial or isinstance(error, InterruptError):
+            raise
+        traceback.print_exc()

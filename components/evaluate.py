@@ -7,7 +7,8 @@ from kfp.dsl import ClassificationMetrics, Dataset, Input, Metrics, Model, Outpu
 
 from tpuline.components.context import step_context
 from tpuline.components.downloads import download_model, download_records
-from tpuline.components.wrapping import component
+from tpuline.components.trials import discard_weights, is_failed_trial
+from tpuline.components.wrapping import component, decode_output
 from tpuline.records.integrity import require_task, require_training_records
 from tpuline.specs.manifests import EvalMetrics, Evaluation, Records, TrainedModel
 from tpuline.specs.progress import Progress, silent
@@ -89,10 +90,14 @@ def run_task(
     metrics: Metrics,
     confusion: ClassificationMetrics,
 ) -> None:
+    if is_failed_trial(decode_output(output), run_id):
+        return
     with step_context("evaluate", output, run_id) as step:
         batch_size = TrainSpec.model_validate_json(training).eval_batch_size
         model = download_model(step, step.folder(trained))
-        shards = download_records(step, step.folder(records), "validation", "test")
+        shards = download_records(
+            step.store, step.folder(records), step.progress, "validation", "test"
+        )
         result = evaluate(
             model,
             shards,
@@ -103,6 +108,8 @@ def run_task(
         ).validation
         metrics.uri = confusion.uri = step.store.upload(step.run.evaluation)
         _log_to_kfp(result, metrics, confusion)
+        if step.is_trial:
+            discard_weights(step.workspace, model)
         summary = format_evaluation(result.metrics, result.evaluated, result.task)
         baseline = f"{next(iter(result.metrics))} {format_score(result.baseline)}"
         step.record("done", f"{summary}; {task_spec(result.task).info.baseline} gets {baseline}")

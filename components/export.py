@@ -10,11 +10,13 @@ from tpuline.components.context import step_context
 from tpuline.components.downloads import download_model, download_records
 from tpuline.components.evaluate import SAMPLE_FILE
 from tpuline.components.wrapping import component
+from tpuline.records.tasks import task_data
 from tpuline.specs.errors import TpulineError
 from tpuline.specs.manifests import Evaluation, Export, Records, TrainedModel
 from tpuline.specs.progress import Progress, silent
 from tpuline.storage.atomic import atomic_folder, write_text
 from tpuline.storage.digests import digest_file
+from tpuline.storage.links import link_or_copy
 from tpuline.storage.manifests import read_manifest, write_manifest
 from tpuline.storage.workspace import (
     EVALUATION_FILE,
@@ -50,10 +52,14 @@ def export(
         task.export(KerasPredictor(network, trained, 1, model), records, data, folder / SAVED_MODEL)
         predictor = ExportPredictor(SavedModelRunner(folder / SAVED_MODEL), trained.classes)
         difference = task.check_export(predictor, expected, records, data, progress)
+        # Inside one output, a file is stored once. A folder of the user's own gets copies.
+        same_output = destination.resolve().is_relative_to(model.resolve().parents[1] / "runs")
+        copy = link_or_copy if same_output else shutil.copyfile
         for name in (KERAS_FILE, *trained.extra_files):
-            shutil.copyfile(model / name, folder / name)
-        for path in filter(Path.exists, (records / INDEX_FILE, evaluation / RESULTS_FILE)):
-            shutil.copyfile(path, folder / path.name)
+            copy(model / name, folder / name)
+        from_records = (records / n for n in (INDEX_FILE, *task_data(data.task).warm_start_assets))
+        for path in filter(Path.exists, (*from_records, evaluation / RESULTS_FILE)):
+            copy(path, folder / path.name)
         network.save_weights(folder / "model.weights.h5")
         write_text(folder / "architecture.json", network.to_json())
         if trained.classes:
@@ -81,7 +87,7 @@ def run_task(
     with step_context("export", output, run_id) as step:
         manifest = export(
             download_model(step, step.folder(trained)),
-            download_records(step, step.folder(records), "validation"),
+            download_records(step.store, step.folder(records), step.progress, "validation"),
             step.store.download(step.folder(metrics)),
             step.run.export,
             step.progress,

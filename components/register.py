@@ -62,7 +62,7 @@ def run_task(output: str, run_id: str, exported: Model, verdict: Metrics, champi
 def _gate_again(step: StepContext, exported: Path, earlier: Verdict) -> Verdict:
     step.notify(Notice("The champion changed after the gate had run, so the gate runs again."))
     key = read_manifest(exported, Evaluation, EVALUATION_FILE).records_key
-    records = download_records(step, step.workspace.records(key), "validation")
+    records = download_records(step.store, step.workspace.records(key), step.progress, "validation")
     limits = GateSpec.model_validate(earlier.limits)
     verdict = gate(exported, records, limits, step.workspace, step.progress)
     step.store.write(step.run.verdict, verdict)

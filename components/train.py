@@ -5,9 +5,14 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from kfp.dsl import Dataset, Input, Model, Output
 
+from tpuline.cloud.vertex.registry import open_registry
 from tpuline.components.context import StepContext, step_context
+from tpuline.components.version_comparison import changes_since_champion
+from tpuline.components.warm_start import choose_start, version_folders
 from tpuline.components.wrapping import component
+from tpuline.records.index.table import ExampleIndex
 from tpuline.records.integrity import require_intact
+from tpuline.specs.changes import DataChanges
 from tpuline.specs.errors import TpulineError
 from tpuline.specs.hardware_checks import require_shard_per_host
 from tpuline.specs.manifests import Records, TrainedModel
@@ -17,7 +22,7 @@ from tpuline.specs.sections import ModelSpec, TrainSpec, resolve_recipe
 from tpuline.specs.tasks import task_spec
 from tpuline.storage.manifests import Stored, read_manifest, write_manifest
 from tpuline.storage.stores import LocalStore
-from tpuline.storage.workspace import Workspace
+from tpuline.storage.workspace import INDEX_FILE, Workspace
 from tpuline.trainers.cpu_kernels import choose_cpu_kernels, has_large_batches
 from tpuline.trainers.engines.hardware import require_hardware
 from tpuline.trainers.job_process import launch
@@ -68,18 +73,31 @@ def job_for(
     output: str | Path | Workspace,
     recipe: Recipe | None = None,
 ) -> TrainJob:
-    data = read_manifest(records, Records)
-    recipe = recipe or resolve_recipe(model, training, data)
-    key = model_key(data.key, recipe, find_model_init(data.task, model))
-    workspace = Workspace.of(output)
+    data, workspace = read_manifest(records, Records), Workspace.of(output)
+    init, registry = find_model_init(data.task, model), open_registry(workspace)
+    if recipe is None:
+        changes = _changes_since_champion(records, data, workspace) if training.warm_start else None
+        fresh = resolve_recipe(model, training, data)
+        recipe = choose_start(fresh, training, init, workspace, changes).recipe
+    start = recipe.warm_start
     return TrainJob(
         records=str(records),
         recipe=recipe,
         model=model,
         training=training,
-        folder=str(workspace.model(key)),
+        folder=str(workspace.model(model_key(data.key, recipe, init))),
         feature_cache=workspace.feature_cache,
+        champion_folders=version_folders(registry, start.version, workspace) if start else (),
     )
+
+
+def _changes_since_champion(
+    folder: Path, data: Records, workspace: Workspace
+) -> DataChanges | None:
+    index = ExampleIndex.read(folder / INDEX_FILE)
+    if index is None:
+        return None
+    return changes_since_champion(workspace, data, lambda: index, remember=True)
 
 
 def planned_recipe(step: StepContext, planned: bool) -> Recipe | None:
@@ -106,6 +124,8 @@ def _summary(stored: Stored[TrainedModel]) -> str:
         summary += f"; stopped early ({recipe.steps:,} were planned)"
     if trained.best_step:
         summary += f"; kept step {trained.best_step:,}"
+    if recipe.warm_start:
+        summary += f"; started from version {recipe.warm_start.version}"
     if recipe.ema:
         summary += "; averaged weights"
     if stored.reused:

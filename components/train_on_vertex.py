@@ -217,7 +217,10 @@ def run_task(
         model_spec = ModelSpec.model_validate_json(model)
         train_spec = TrainSpec.model_validate_json(training)
         download_model_init(model_spec, step.store)
-        folder, recipe = download_records(step, step.folder(records)), planned_recipe(step, planned)
+        folder, recipe = (
+            download_records(step.store, step.folder(records), step.progress),
+            planned_recipe(step, planned),
+        )
         job = job_for(folder, model_spec, train_spec, step.workspace, recipe)
         finish_step(step, Launcher(step, job, Path(resources)).train(), trained)
 

@@ -1,19 +1,24 @@
 """Compares a registered version with today's data: what changed, and how its model does now."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from tpuline.cloud.vertex.registry import open_registry
+from tpuline.records.index.ancestors import seen_by_ancestors
 from tpuline.records.index.builder import index_records
 from tpuline.records.index.diff import IndexDiff, diff_class_counts, diff_indexes
 from tpuline.records.index.table import ExampleIndex
+from tpuline.specs.changes import DataChanges
 from tpuline.specs.errors import TpulineError
 from tpuline.specs.manifests import Records, ServingInfo, TrainedModel
 from tpuline.specs.progress import Progress
 from tpuline.storage.manifests import read_manifest
-from tpuline.storage.registry import Registry, damaged_file
+from tpuline.storage.registry import damaged_file
 from tpuline.storage.workspace import (
+    ANCESTORS_FILE,
     INDEX_FILE,
     SAVED_MODEL,
     SERVING_FILE,
@@ -28,9 +33,29 @@ from tpuline.trainers.tasks import (
     task_model,
 )
 
+# What `diff_with_export` reads of an export.
+DIFF_FILES = (TRAINING_FILE, INDEX_FILE, ANCESTORS_FILE)
 
-def diff_with_version(
-    registry: Registry,
+
+def changes_since_champion(
+    workspace: Workspace, records: Records, get_index: Callable[[], ExampleIndex], *, remember: bool
+) -> DataChanges | None:
+    """How the data differs from the champion's. None if there is no champion, or no telling."""
+    registry = open_registry(workspace)
+    if (champion := registry.champion()) is None:
+        return None
+    index = get_index()
+    with suppress(TpulineError):  # Damage to the champion is the gate's to report.
+        export = registry.download(champion.number, DIFF_FILES)
+        diff = diff_with_export(
+            export, champion.number, workspace, records, index, remember=remember
+        )
+        return diff.changes if diff else None
+    return None
+
+
+def diff_with_export(
+    export: Path,
     number: int,
     workspace: Workspace,
     records: Records,
@@ -38,17 +63,16 @@ def diff_with_version(
     *,
     remember: bool,
 ) -> IndexDiff | None:
-    """How today's `records` and `index` differ from a version's data. None if that is unknown.
+    """How `records` and `index` differ from the data of `export`. None if that is unknown.
 
-    A version that was exported without an index gets one from its records. With `remember` that
-    is stored beside them, since building it reads every example.
+    `number` is the export's version. One without an index gets one from its records. With
+    `remember` that is stored beside them, since building it reads every example.
     """
-    folder = registry.download(number, (INDEX_FILE, TRAINING_FILE))
-    trained = read_manifest(folder, TrainedModel, TRAINING_FILE)
+    trained = read_manifest(export, TrainedModel, TRAINING_FILE)
     if trained.recipe.task != records.task:
         return None
     same_data = trained.records_key == records.key
-    old_index = index if same_data else ExampleIndex.read(folder / INDEX_FILE)
+    old_index = index if same_data else ExampleIndex.read(export / INDEX_FILE)
     if old_index is None:
         path = workspace.records(trained.records_key) / INDEX_FILE
         old_index = index_records(path.parent, workspace.store)
@@ -56,7 +80,8 @@ def diff_with_version(
             old_index.write(path)
             workspace.store.upload(path)
     if old_index:
-        return diff_indexes(old_index, index, number)
+        diff = diff_indexes(old_index, index, number)
+        return diff._replace(trained_on=diff.trained_on | seen_by_ancestors(export, index))
     if not trained.train_counts:
         return None
     before = dict(zip(trained.classes, trained.train_counts, strict=True))

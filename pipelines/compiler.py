@@ -9,6 +9,7 @@ from kfp.compiler import Compiler
 from tpuline.pipelines.dag import build_pipeline
 from tpuline.specs.errors import TpulineError
 from tpuline.specs.run import RunSpec
+from tpuline.specs.search_space import SearchSpace
 from tpuline.specs.vertex_context import VertexContext
 from tpuline.storage.atomic import write_text
 
@@ -16,12 +17,17 @@ Compile = Callable[[RunSpec], str]
 
 
 def compile_pipeline(
-    spec: RunSpec, vertex: VertexContext | None = None, *, smoke: bool = False, promote: bool = True
+    spec: RunSpec,
+    vertex: VertexContext | None = None,
+    *,
+    smoke: bool = False,
+    promote: bool = True,
+    search: SearchSpace | None = None,
 ) -> str:
     """The pipeline's YAML. Relative paths stay relative, so it works in any checkout."""
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "pipeline.yaml")
-        pipeline = build_pipeline(spec, smoke=smoke, vertex=vertex, promote=promote)
+        pipeline = build_pipeline(spec, smoke=smoke, vertex=vertex, promote=promote, search=search)
         Compiler().compile(pipeline, str(path))
         return path.read_text("utf-8")
 

@@ -10,7 +10,7 @@ import numpy as np
 from tpuline.cloud.vertex.registry import open_registry
 from tpuline.components.report.outcome import ReportData
 from tpuline.components.report.page import render
-from tpuline.components.version_comparison import diff_with_version, evaluate_export
+from tpuline.components.version_comparison import diff_with_export, evaluate_export
 from tpuline.records import tfrecord
 from tpuline.records.cache import Cache
 from tpuline.records.conversion import convert
@@ -70,7 +70,7 @@ def evaluate_version(
     with tempfile.TemporaryDirectory(prefix="tpuline-") as scratch:
         stored = convert(scan, spec.data, scratch, progress)
         records, index = stored.manifest, ExampleIndex(stored.folder / INDEX_FILE)
-        diff = diff_with_version(registry, number, workspace, records, index, remember=False)
+        diff = diff_with_export(export, number, workspace, records, index, remember=False)
         trained_on = diff.trained_on if diff else np.zeros(records.examples["validation"], bool)
         if trained_on.all():
             raise InvalidInputError(

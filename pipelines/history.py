@@ -1,12 +1,17 @@
 """Lists a spec's runs and model versions, and changes its champion by hand."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from tpuline.cloud.vertex.registry import VertexRegistry, open_registry
 from tpuline.records.parallel import ordered_map
+from tpuline.specs.changes import DataChanges
 from tpuline.specs.errors import InvalidInputError
 from tpuline.specs.fields import FrozenModel
 from tpuline.specs.manifests import Metrics, Version
+from tpuline.specs.results import RunPlan
+from tpuline.specs.settings import SettingChanges, spec_changes
 from tpuline.storage import gcs
 from tpuline.storage.registry import Registry
 from tpuline.storage.workspace import SAVED_MODEL, RunFolder, Workspace
@@ -20,6 +25,14 @@ class RunEntry(FrozenModel):
     metrics: Metrics
     version: int | None
     report: str | None
+    evaluated: int = 0
+    """How many validation examples the metrics are of."""
+    records: str | None = None
+    """The key of its data. Metrics compare only between runs that have the same one."""
+    settings: SettingChanges = {}
+    """The spec's keys that differ from the run before, with both values."""
+    data_changes: DataChanges | None = None
+    """How its data differs from that of the champion of the time."""
 
 
 class VersionEntry(FrozenModel):
@@ -40,10 +53,24 @@ def read_history(output: Path | Workspace) -> History:
     workspace, registry = Workspace.of(output), open_registry(output)
     champion = registry.champion()
     return History(
-        runs=tuple(ordered_map(describe_run, workspace.runs(), gcs.CONNECTIONS)),
+        runs=tuple(_with_changes(workspace.runs())),
         versions=tuple(_describe_version(registry, version) for version in registry.versions()),
         champion=champion.number if champion else None,
     )
+
+
+def _with_changes(runs: Sequence[RunFolder]) -> Iterator[RunEntry]:
+    def read(run: RunFolder) -> tuple[RunEntry, RunPlan | None, dict[str, Any] | None]:
+        return describe_run(run), run.plan(), run.stored_spec()
+
+    before: dict[str, Any] | None = None
+    for entry, plan, spec in ordered_map(read, runs, gcs.CONNECTIONS):
+        if plan and plan.search:  # It has many settings, and data of its own.
+            yield entry
+            continue
+        settings = spec_changes(before, spec) if before and spec else {}
+        yield entry.model_copy(update={"settings": settings, "records": plan and plan.records_key})
+        before = spec or before
 
 
 def _describe_version(registry: Registry, version: Version) -> VersionEntry:
@@ -76,6 +103,16 @@ def register_again(workspace: Workspace, target: str) -> VersionEntry:
 
 
 def _promote(registry: Registry, workspace: Workspace, target: str) -> Version:
+    found = find_model(workspace, target)
+    if isinstance(found, int):
+        return registry.promote(found)
+    plan = found.plan()
+    assert plan
+    return registry.register(found.store.download(found.export), found.id, plan.key)
+
+
+def find_model(workspace: Workspace, target: str) -> int | RunFolder:
+    """The version, or the run with an evaluated export, that a number or a run's id stands for."""
     run = next((run for run in workspace.runs() if run.id == target), None)
     if run is None:
         number = target.removeprefix("v")
@@ -84,19 +121,18 @@ def _promote(registry: Registry, workspace: Workspace, target: str) -> Version:
                 f"'{target}' is neither a version number nor a run in "
                 f"{workspace.store.address(workspace.root)}. `tpuline runs` lists both."
             )
-        return registry.promote(int(number))
+        return int(number)
     plan = run.plan()
     if plan and plan.same_as_version:
-        return registry.promote(plan.same_as_version)
+        return plan.same_as_version
     if plan and plan.same_as_rejected_run:
         run = workspace.run(plan.same_as_rejected_run)
     verdict = run.gate_verdict()
     if plan is None or verdict is None or verdict.score is None or not run.store.exists(run.export):
         raise InvalidInputError(
-            f"Run {target} has no evaluated export, so there is nothing to promote. "
-            "`tpuline runs` lists the other runs."
+            f"Run {target} has no evaluated export. `tpuline runs` lists the other runs."
         )
-    return registry.register(run.store.download(run.export), run.id, plan.key)
+    return run
 
 
 def describe_run(run: RunFolder) -> RunEntry:
@@ -109,6 +145,8 @@ def describe_run(run: RunFolder) -> RunEntry:
             metrics=result.metrics,
             version=result.version,
             report=run.store.address(run.report),
+            evaluated=result.evaluated,
+            data_changes=result.data_changes,
         )
     return RunEntry(
         run_id=run.id,

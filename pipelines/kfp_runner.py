@@ -1,5 +1,8 @@
 """The process in which kfp.local executes a run. `local.py` starts it and logs its output."""
 
+import contextlib
+import itertools
+import json
 import os
 import signal
 import sys
@@ -15,21 +18,29 @@ if TYPE_CHECKING:
 
 
 def execute(folder: Path, smoke: bool, promote: bool) -> None:
+    search_file = folder / "search.json"
+    lanes = json.loads(search_file.read_bytes())["parallel"] if search_file.exists() else 1
     # It starts before the slow imports below. macOS's system libraries are not safe to fork.
-    server = ForkServer() if sys.platform == "linux" else None
+    server = ForkServer(lanes) if sys.platform == "linux" else None
     from kfp import components, local
 
     from tpuline.pipelines.compiler import compile_pipeline
     from tpuline.specs.run import RunSpec
+    from tpuline.specs.search_space import SearchSpace
     from tpuline.storage.atomic import write_text
     from tpuline.storage.workspace import RunFolder
 
     run, compiled = RunFolder(folder), folder / "pipeline.yaml"
     spec = RunSpec.model_validate_json(run.spec.read_bytes())
-    write_text(compiled, compile_pipeline(spec, smoke=smoke, promote=promote))
+    search = (
+        SearchSpace.model_validate_json(search_file.read_bytes()) if search_file.exists() else None
+    )
+    write_text(compiled, compile_pipeline(spec, smoke=smoke, promote=promote, search=search))
     _point_python3_here()
     if server:
         _fork_steps(server, spec)
+    if search:
+        _allow_parallel_trials(lanes)
     local.init(local.SubprocessRunner(use_venv=False), str(run.path / "kfp"), raise_on_error=False)
     components.load_component_from_file(str(compiled))(run_id=run.id)
 
@@ -38,21 +49,50 @@ def _fork_steps(server: ForkServer, spec: "RunSpec") -> None:
     """Have KFP start steps through `server`. Only those that need TensorFlow wait for it."""
     from kfp.local import subprocess_task_handler
 
+    from tpuline.specs.sections import ModelSpec, TrainSpec
     from tpuline.trainers.cpu_kernels import has_large_batches, wants_onednn
 
     start_shell = subprocess_task_handler.run_local_subprocess
     waiting = {"train_op", "evaluate_op", "export_op", *["validate_op"] * bool(spec.model.function)}
-    # TensorFlow settles on its kernels when it is imported, and training may want others.
-    own_kernels = wants_onednn(has_large_batches(spec.model, spec.train)) != wants_onednn(False)
+
+    def needs_own_kernels(executor_input: str) -> bool:
+        """TensorFlow settles on its kernels when it is imported, and training may want others."""
+        values = json.loads(executor_input)["inputs"]["parameterValues"]
+        model = ModelSpec.model_validate_json(values["model"])
+        train = TrainSpec.model_validate_json(values["training"])
+        return wants_onednn(has_large_batches(model, train)) != wants_onednn(False)
 
     def start(full_command: list[str], env_vars: dict[str, str] | None = None) -> int:
         _shell, _options, _script, source, *arguments = full_command
-        step = arguments[arguments.index("--function_to_execute") + 1]
-        if (step == "train_op" and own_kernels) or not server.is_ready(wait=step in waiting):
+        options = dict(itertools.pairwise(arguments))
+        step = options["--function_to_execute"]
+        own_kernels = step == "train_op" and needs_own_kernels(options["--executor_input"])
+        if own_kernels or not server.is_ready(wait=step in waiting):
             return int(start_shell(full_command, env_vars))
         return server.run(source, arguments)
 
     subprocess_task_handler.run_local_subprocess = start
+
+
+def _allow_parallel_trials(count: int) -> None:
+    """Have KFP run `count` turns of a loop at once, each with output files of its own.
+
+    It would run two at a time, and give both the same files. It also replaces `print` while a
+    task runs, in a way that is not safe with threads.
+    """
+    from kfp.local import executor_input_utils, logging_utils
+    from kfp.local.orchestrator import enhanced_dag_orchestrator
+
+    class Executor(enhanced_dag_orchestrator.ParallelExecutor):  # type: ignore[misc]
+        def __init__(self) -> None:
+            self.max_workers = self.conservative_max = count
+
+    shared_root, numbers = executor_input_utils.construct_local_task_root, itertools.count()
+    executor_input_utils.construct_local_task_root = lambda **names: (
+        f"{shared_root(**names)}-{next(numbers)}"
+    )
+    enhanced_dag_orchestrator.ParallelExecutor = Executor
+    logging_utils.indented_print = contextlib.nullcontext
 
 
 def _point_python3_here() -> None:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tpuline.pipelines.smoke_test import ON_THE_CPU, prepare_smoke_test
@@ -17,6 +17,7 @@ from tpuline.specs.events import EVENT, EVENTS_VARIABLE, Event
 from tpuline.specs.loader import anchored
 from tpuline.specs.results import SAVING_SECONDS, RunResult
 from tpuline.specs.run import RunSpec
+from tpuline.specs.search_space import SearchSpace
 from tpuline.storage.atomic import write_text
 from tpuline.storage.workspace import RunFolder, Workspace
 
@@ -35,12 +36,13 @@ def run_local(
     *,
     smoke: bool = False,
     promote: bool = True,
+    search: SearchSpace | None = None,
     on_start: Callable[[str], None] | None = None,
 ) -> RunResult:
     """Run the pipeline to its end. A step's failure is an outcome, not an exception.
 
-    With `smoke` it is a smoke test, and without `promote` it registers nothing. `on_start` gets
-    the run's id as soon as there is one.
+    With `smoke` it is a smoke test, and without `promote` it registers nothing. With a `search`
+    it runs that search's trials. `on_start` gets the run's id as soon as there is one.
     """
     spec, on_event = anchored(spec, Path.cwd()), on_event or (lambda event: None)
     if spec.assists and not smoke:
@@ -52,6 +54,10 @@ def run_local(
         run = _new_run(Workspace(Path(spec.output)))
         with run.running():
             write_text(run.spec, spec.model_dump_json(indent=2) + "\n")
+            if search:
+                # One process holds a whole TPU.
+                one_by_one = {"parallel": 1} if spec.train.tpu else {}
+                write_text(run.search_space, search.model_copy(update=one_by_one).model_dump_json())
             run.log.touch()
             try:
                 if on_start:
@@ -84,6 +90,7 @@ def _execute(run: RunFolder, smoke: bool, promote: bool, on_event: Callable[[Eve
             # A user's own `keras.py` or `tpuline/` in the working folder must not be imported.
             "PYTHONSAFEPATH": "1",
             "PYTHONUNBUFFERED": "1",
+            **({"TF_FORCE_GPU_ALLOW_GROWTH": "true"} if run.search_space.exists() else {}),
             "TMPDIR": scratch,  # KFP leaves a folder behind for every step.
         }
         options = [name for name, on in (("smoke", smoke), ("promote", promote)) if on]
@@ -114,19 +121,24 @@ def _execute(run: RunFolder, smoke: bool, promote: bool, on_event: Callable[[Eve
 
 
 def _let_training_save(run: RunFolder, process_group: int) -> None:
-    """Tell a running train step to stop, and wait for it to save. A second Ctrl-C ends the wait."""
+    """Tell running train steps to stop, and wait for them to save. A second Ctrl-C ends that."""
 
-    def trainer_pid() -> int | None:
-        record = run.steps().get("train")
-        pid = record.process if record and record.status == "running" else None
-        return pid if pid and os.getpgid(pid) == process_group else None
+    def trainer_pids() -> Iterator[int]:
+        for folder in (run, *run.trials()):
+            record = folder.step("train")
+            pid = record.process if record and record.status == "running" else None
+            with contextlib.suppress(ProcessLookupError):
+                if pid and os.getpgid(pid) == process_group:
+                    yield pid
 
-    with contextlib.suppress(ProcessLookupError):
-        if pid := trainer_pid():
+    told: set[int] = set()
+    deadline = time.monotonic() + SAVING_SECONDS
+    for pid in trainer_pids():
+        told.add(pid)
+        with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGTERM)
-        deadline = time.monotonic() + SAVING_SECONDS
-        while trainer_pid() and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
+    while told & set(trainer_pids()) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
 
 
 def _result(spec: RunSpec, run: RunFolder, cause: str | None = None) -> RunResult:

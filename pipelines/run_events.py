@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 
+from tpuline.components.trials import trial_notice
 from tpuline.specs.errors import InvalidInputError
 from tpuline.specs.events import Event
 from tpuline.specs.progress import Notice
@@ -34,8 +35,14 @@ def events(run: RunFolder, follow: bool) -> Iterator[Event]:
             if record.status not in ("running", ended.get(name)):  # Vertex AI tries a step again.
                 ended[name] = record.status
                 yield record
+        trials = run.trials()
+        for trial in (trial for trial in trials if trial.id not in ended):
+            for notice in filter(None, (trial_notice(trial, s) for s in trial.steps().values())):
+                ended[trial.id] = notice.text
+                yield notice
         if not (alive and follow):
             return
-        if progress := run.progress():
+        active = [trial for trial in trials if trial.id not in ended]
+        if progress := (active[0] if active else run).progress():
             yield progress
         time.sleep(run.poll_seconds)

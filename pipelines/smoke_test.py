@@ -52,7 +52,7 @@ def prepare_smoke_test(spec: RunSpec, progress: Progress) -> RunSpec:
         update={
             "train": train.model_copy(update=changes),
             "gate": GateSpec(min=0),  # A few steps need not beat chance.
-            "cloud": None,
+            **dict.fromkeys(("cloud", "keep")),
             "output": str(sandbox.root),
         }
     )

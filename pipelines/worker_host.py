@@ -15,4 +15,4 @@ def run_worker_host(spec: RunSpec, on_event: Callable[[Event], None]) -> None:
     require_hardware(spec.train)
     scan = validate(spec, on_event)
     records = convert(scan, spec.data, spec.output, on_event).folder
-    assist(job_for(records, spec.model, spec.train, spec.output, scan.recipe), on_event, on_event)
+    assist(job_for(records, spec.model, spec.train, spec.output), on_event, on_event)

@@ -7,10 +7,11 @@ import atexit
 import errno
 import functools
 import os
+import re
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -20,6 +21,7 @@ from tpuline.records.images.image_info import CONVERSION, Converted, ImageInfo
 from tpuline.specs.addresses import in_bucket
 from tpuline.specs.errors import TpulineError
 from tpuline.specs.text import name_bytes
+from tpuline.storage import uris
 from tpuline.storage.atomic import atomic_write
 from tpuline.storage.byte_ranges import ByteRange
 from tpuline.storage.digests import key_of
@@ -28,6 +30,7 @@ from tpuline.storage.workspace import Workspace
 _FORMAT_VERSION = 3
 _QUERY_SIZE = 500
 _DATABASE = "images.sqlite"
+COPIES = "copies"
 _SCHEMA = """
 PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, stamp TEXT, digest TEXT) WITHOUT ROWID;
@@ -114,15 +117,28 @@ class Cache:
     def copy(self, name: str, stamp: str, write: Callable[[BinaryIO], None]) -> str:
         """The path of a local copy of `name`. `write` makes it, unless this `stamp` has one."""
         key = key_of(name)
-        relative = Path("copies", key, key_of(stamp))
+        relative = Path(COPIES, key, key_of(stamp))
         target = self._copies / relative
         for path in (self._folder / relative, target):
             if stamp and path.is_file():
+                if self.writable:
+                    os.utime(path.parent)  # A cleaning removes the copies that are not used.
                 return str(path)
         shutil.rmtree(target.parent, ignore_errors=True)
         with atomic_write(target) as file:
             write(file)
         return str(target)
+
+    def forget(self, keys: Container[str]) -> None:
+        """Drop the images that have these keys in an index, and any pack that is left unused."""
+        with self._writing() as database:
+            database.create_function("is_old", 1, lambda key: (key or "")[:16] in keys)
+            database.execute("DELETE FROM pictures WHERE is_old(content_key)")
+            database.execute("DELETE FROM files WHERE digest NOT IN (SELECT digest FROM pictures)")
+        packs = {pack for (pack,) in self._query("SELECT DISTINCT pack FROM pictures")}
+        for path in (self._images / "converted").glob("*"):
+            if path.name not in packs:
+                path.unlink()
 
     def prepared(self, key: str) -> list[Path]:
         """The folders that may hold the prepared shards of `key`. New ones go into the last."""
@@ -199,6 +215,18 @@ def workspace_cache(workspace: Workspace, max_side: int | None, writable: bool) 
     finally:
         if writable and (folder / _DATABASE).exists():
             workspace.store.upload(folder)
+
+
+def forget_images(workspace: Workspace, max_side: int | None, keys: Container[str]) -> None:
+    with workspace_cache(workspace, max_side, writable=True) as cache:
+        cache.forget(keys)
+
+
+def other_image_caches(workspace: Workspace, max_side: int | None) -> list[Path]:
+    """The folders that are for another `max_side`, or that an earlier release wrote."""
+    names, _ = uris.contents(workspace.store.address(workspace.cache))
+    folders = (workspace.cache / name for name in names if re.fullmatch(r"v\d+-\w{16}", name))
+    return [folder for folder in folders if folder != _versioned_folder(workspace.cache, max_side)]
 
 
 def _versioned_folder(folder: Path, max_side: int | None) -> Path:

@@ -13,6 +13,7 @@ from tpuline.records.images.shards import ShardJob, source_changed_error
 from tpuline.records.index.builder import index_scan
 from tpuline.records.scan import ScanResult, scan_dataset
 from tpuline.records.shard_plan import plan_shards
+from tpuline.records.tasks import task_data
 from tpuline.specs.dataset import DatasetInfo, ScanSummary, stored_labels
 from tpuline.specs.errors import warning
 from tpuline.specs.manifests import Records, Shard
@@ -23,6 +24,8 @@ from tpuline.storage import gcs
 from tpuline.storage.digests import key_of
 from tpuline.storage.manifests import Stored
 from tpuline.storage.workspace import INDEX_FILE, Workspace
+
+_ASSETS = "assets"
 
 
 def records_key(inventory: ScanSummary, seed: int) -> str:
@@ -61,6 +64,9 @@ def save_scan(
     # The list of examples points into this machine's disk, so it is of no use on another.
     if will_convert:
         _upload_index(scan, data, workspace, folder)
+    if task_data(scan.inventory.task).reuses_assets:  # The second scan must use the same ones.
+        for asset in (shard for shard in scan.shards if shard.split == "asset"):
+            gcs.upload(Path(asset.uri), workspace.store.address(folder / _ASSETS / asset.path))
     workspace.store.write(folder, scan.inventory)
 
 
@@ -81,8 +87,13 @@ def convert_saved_scan(
     @functools.cache
     def scan_again() -> ScanResult:
         """The first scan's cache is in the bucket, so unchanged images are not decoded twice."""
+        paths = workspace.store.download(folder / _ASSETS).glob("*")
+        hosts, assets = inventory.hosts, {path.name: path.read_bytes() for path in paths}
         with workspace_cache(workspace, data.max_side, writable=False) as cache:
-            scan = scan_dataset(data, progress, cache, inventory.hosts, task=inventory.task)
+            task, tuning = inventory.task, inventory.tuning
+            scan = scan_dataset(
+                data, progress, cache, hosts, task=task, tuning=tuning, assets=assets
+            )
         if records_key(scan.inventory, data.seed) != destination.key:
             raise source_changed_error(data.source)
         return scan

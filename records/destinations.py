@@ -77,7 +77,7 @@ class LocalDestination(Destination):
 
     def __init__(self, workspace: Workspace, key: str) -> None:
         super().__init__(workspace, key)
-        self._journal = Journal(workspace.cache / "shards" / f"{key}.json")
+        self._journal = Journal(workspace.shard_journal(key))
         self._work = self.folder if self.earlier else _partial_folder(self.folder)
         self.location = str(self._work)
 

@@ -24,7 +24,7 @@ from tpuline.specs.dataset import DatasetStats, ScanSummary, Split
 from tpuline.specs.errors import TpulineError
 from tpuline.specs.manifests import PreparedShards, Shard
 from tpuline.storage.atomic import atomic_folder, atomic_write
-from tpuline.storage.digests import digest_file, first_damaged_file, key_of
+from tpuline.storage.digests import digest_bytes, digest_file, first_damaged_file, key_of
 from tpuline.storage.manifests import DamagedFileError, read_manifest, write_manifest
 from tpuline.storage.workspace import INDEX_FILE
 
@@ -64,12 +64,13 @@ class PreparedTaskData(TaskData[D]):
         return self.find_files(data, context)
 
     def scan(self, data: D, context: ScanContext) -> ScanResult:
-        task, cache, _, hosts, evaluation_only = context
+        task, cache, _, hosts, evaluation_only, tuning, assets = context
         listing = self.list_files(data, context)
         files = [(f.path, digest_file(Path(f.local_copy(cache)))) for f in listing.documents]
         findings = [finding.model_dump() for finding in listing.findings]
         settings = data.model_dump()
-        key = key_of(_FORMAT_VERSION, task, settings, hosts, files, findings, evaluation_only)
+        purpose = evaluation_only, tuning, {n: digest_bytes(file) for n, file in assets.items()}
+        key = key_of(_FORMAT_VERSION, task, settings, hosts, files, findings, purpose)
         for folder in cache.prepared(key):
             if prepared := _read_if_intact(folder):
                 break
@@ -94,6 +95,7 @@ class PreparedTaskData(TaskData[D]):
             stats=written.stats,
             findings=(*listing.findings, *writer.findings.as_list()),
             hosts=writer.hosts,
+            tuning=writer.tuning,
         )
         shards = tuple(writer.shards)
         prepared = PreparedShards(inventory=inventory, shards=shards, own_split=written.own_split)

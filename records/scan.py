@@ -52,12 +52,14 @@ def scan_dataset(
     *,
     task: str,
     evaluation_only: bool = False,
+    tuning: bool = False,
+    assets: Mapping[str, bytes] | None = None,
 ) -> ScanResult:
     """Raises `InvalidInputError` if no model can be trained and evaluated on the data.
 
     A validation split that holds only copies of training images is no error: it comes back empty.
-    With `evaluation_only`, every example is for validation.
+    `ScanContext` describes the last three arguments.
     """
     with nullcontext(cache) if cache else Cache(max_side=data.max_side) as opened:
-        context = ScanContext(task, opened, progress, hosts, evaluation_only)
+        context = ScanContext(task, opened, progress, hosts, evaluation_only, tuning, assets or {})
         return task_data(task).scan(data, context)

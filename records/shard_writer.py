@@ -21,7 +21,8 @@ class ShardWriter(Generic[D]):
 
     def __init__(self, data: D, folder: Path, context: ScanContext) -> None:
         self.data, self.folder = data, folder
-        self.task, self.cache, self.progress, self.hosts, self.evaluation_only = context
+        self.task, self.cache, self.progress, self.hosts = context[:4]
+        self.evaluation_only, self.tuning, self.assets = context[4:]
         self.findings = RowFindings(data)
         self.shards: list[Shard] = []
         self.columns: list[dict[str, str]] = []

@@ -1,4 +1,4 @@
-"""The spec's `schedule` and `notify` sections."""
+"""The spec's `schedule`, `notify` and `keep` sections."""
 
 import datetime
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Annotated
 
 from cronsim import CronSim, CronSimError
-from pydantic import WithJsonSchema, field_validator
+from pydantic import Field, WithJsonSchema, field_validator
 
 from tpuline.specs.fields import Section, nearest
 
@@ -51,6 +51,15 @@ class ScheduleSpec(Section):
 
     def times(self, after: datetime.datetime) -> Iterator[datetime.datetime]:
         return CronSim(self.cron, after.astimezone(zoneinfo.ZoneInfo(self.timezone)))
+
+
+class KeepSpec(Section):
+    """How much history stays in the output. With this section, each run ends by removing more."""
+
+    runs: int = Field(default=10, ge=1)
+    """The newest runs to keep, with their models and records."""
+    versions: int = Field(default=5, ge=1)
+    """The newest versions to keep. The champion and its rollback target stay in any case."""
 
 
 class NotifySpec(Section):

@@ -16,7 +16,7 @@ from tpuline.specs.architectures import (
 )
 from tpuline.specs.dataset import DatasetInfo
 from tpuline.specs.fields import DropRate, Section, conflict
-from tpuline.specs.image_sections import ImageModelSpec, ImageTrainSpec, unknown_weights
+from tpuline.specs.image_sections import ImageModelSpec, ImageTrainSpec
 from tpuline.specs.image_task import ImageRecipe, ImageTaskSpec, Start
 from tpuline.specs.model import IMAGENET, RESNET18_WEIGHTS, CustomModelSpec, WeightsRequest
 from tpuline.specs.presets import Preset, merge
@@ -129,6 +129,17 @@ class ClassifierRecipe(ImageRecipe):
         **{"centre_crop": 1, "label_smoothing": 0.1},
         **dict.fromkeys(("head_init", "preprocessing", "randaugment", "whole_image", "balance")),
     }
+
+    def backbone(self) -> tuple[str, int]:
+        scaled = " with another width or depth" if self.width or self.depth else ""
+        return self.architecture + scaled, 4
+
+    def network(self) -> dict[str, Any]:
+        # A transformer has a weight for each position, and so may a model function's network.
+        backbone = BACKBONES.get(self.architecture)
+        any_size = backbone and not isinstance(backbone, VisionTransformer)
+        keys = {"head", "width", "depth", *(() if any_size else ["image_size"])}
+        return {"model": self.architecture, **self.model_dump(include=keys)}
 
 
 _PAPER = {"min_crop_area": 0.08, "flip": True, "preprocessing": "paper"}
@@ -266,8 +277,8 @@ def _is_frozen_transformer(model: ImageModelSpec) -> bool:
 
 def _weights_problem(name: str, weights: str) -> str | None:
     """Why the network `name` cannot load `weights`, if that shows without opening them."""
-    if in_bucket(weights):
-        return unknown_weights(weights)
+    if name in APPLICATIONS and in_bucket(weights):
+        return f"{name} takes no weights from a bucket. Download the file, and give its path."
     if name not in APPLICATIONS and weights == IMAGENET:
         return (
             f"only Keras's networks take {IMAGENET}. For {name}, write {example_weights(name)}, or "

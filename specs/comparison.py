@@ -37,6 +37,19 @@ class Comparison(FrozenModel):
     def better(self) -> bool:
         return self.low is not None and self.low > 0
 
+    def details(self) -> str:
+        """The difference and its interval in words, for a test that had examples."""
+        text = (
+            f"The difference is {self.difference:+.4f} ({self.low:+.4f} to {self.high:+.4f}): it "
+            f"does better on {self.won:,} and worse on {self.lost:,}."
+        )
+        if self.excluded:
+            text += (
+                f" A model was trained on {self.excluded:,} more, or on copies of them, so those "
+                "were left out."
+            )
+        return text
+
 
 class Distances(FrozenModel):
     """How far some validation images lie from a model's training images."""

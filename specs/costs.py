@@ -177,7 +177,7 @@ def estimate(cloud: CloudSpec, schedule: ScheduleSpec | None, size: RunSize) -> 
         per_month = CostRange(low=idle.low, high=per_run.high).times(runs) + storage.times(data_gb)
         assumptions.append(
             f"There are {runs:,.1f} runs a month. The low figure is if none finds new data, and "
-            "the high one if all do. Nothing is deleted, so storage adds up from month to month."
+            "the high one if all do. Without `keep`, storage adds up from month to month."
         )
     return CostEstimate(
         per_run=per_run,

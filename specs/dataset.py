@@ -96,6 +96,8 @@ class ScanSummary(DatasetInfo):
     max_side: int | None = None
     hosts: int = 1
     """How many machines will read the shards."""
+    tuning: bool = False
+    """True if the validation split is a part of the source's training split, for a search."""
     data_changes: DataChanges | None = None
     """How the data differs from the champion's, if there is a champion."""
 

@@ -53,7 +53,9 @@ def describe(error: ValidationError, places: Mapping[KeyPath, str]) -> str:
     for key, details in errors:
         if details["type"] == "missing" and ".".join(key) in intended:
             continue  # The misspelt key has its own line.
-        place = next(places[key[:n]] for n in range(len(key), -1, -1) if key[:n] in places)
+        # A key of `tune.search` has a dot in it.
+        paths = (*key[:2], ".".join(key[2:])), *(key[:n] for n in range(len(key), -1, -1))
+        place = next(places[path] for path in paths if path in places)
         lines.append(f"{place}: {'.'.join(key)}: {_cause(_field_of(key), details)}")
     return "\n".join(lines)
 

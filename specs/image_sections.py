@@ -76,7 +76,7 @@ class ImageDataSpec(SplitDataSpec):
 
 class ImageModelSpec(BaseModelSpec):
     weights: str | None = None
-    """hf://owner/name or a file. For Keras's networks also imagenet; for a detector, an export."""
+    """hf://owner/name, a file, or a tpuline export. For Keras's networks also imagenet."""
     image_size: int | None = Field(default=None, ge=8, le=2048)
     """The side of the square that the network sees. Unset: the size it was designed for."""
     freeze: Literal["none", "backbone"] = "none"
@@ -92,11 +92,11 @@ class ImageModelSpec(BaseModelSpec):
         if value is None or value.casefold() == "none":
             return None
         if "://" in value and not HUB_NAME.fullmatch(value) and not in_bucket(value):
-            raise ValueError(unknown_weights(value))
+            raise ValueError(_unknown_weights(value))
         return value
 
 
-def unknown_weights(weights: str) -> str:
+def _unknown_weights(weights: str) -> str:
     return (
         f"'{weights}' is neither a hub name nor a local file. Write it as {RESNET18_WEIGHTS}, or "
         "give the path of a .safetensors file."

@@ -37,6 +37,10 @@ class ImageRecipe(Recipe):
     def trains_batch_norms(self) -> bool:
         return not self.frozen_backbone
 
+    def backbone(self) -> tuple[str, int]:
+        """The backbone's name, and how many stages of it the model has if it is a ResNet."""
+        return self.architecture, 4
+
     def describe_model(self) -> str:
         return f"{self.architecture} at {self.image_size} pixels"
 

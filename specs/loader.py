@@ -1,6 +1,6 @@
 """Loads a spec: merges its preset, its file and `key=value` overrides, and validates it once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +16,25 @@ from tpuline.specs.text import decode
 from tpuline.specs.yaml_text import KeyPath, YamlError
 
 
-def load_spec(path: str | Path, overrides: Sequence[str] = (), *, anchor: bool = True) -> RunSpec:
+def load_spec(
+    path: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    anchor: bool = True,
+    choices: Mapping[str, Any] | None = None,
+) -> RunSpec:
     """Read the spec file at `path` and apply `key.path=value` overrides.
 
     A relative path starts at the spec's folder when it is in the file, and at the working folder
-    when it is in an override. With `anchor=False`, paths stay as written.
+    when it is in an override. With `anchor=False`, paths stay as written. `choices` are values
+    from `tune.search` by their dotted keys, and are applied last.
     """
     path = Path(path)
     document = _read(path)
     places = {key: f"{path}:{line}" for key, line in document.lines.items()}
-    return build_spec(document.value, {**places, (): str(path)}, overrides, path.parent, anchor)
+    return build_spec(
+        document.value, {**places, (): str(path)}, overrides, path.parent, anchor, choices
+    )
 
 
 def build_spec(
@@ -34,6 +43,7 @@ def build_spec(
     overrides: Sequence[str],
     base: Path,
     anchor: bool = True,
+    choices: Mapping[str, Any] | None = None,
 ) -> RunSpec:
     """`places` says where each key was written, for errors. Relative paths start at `base`."""
     for override in overrides:
@@ -42,6 +52,10 @@ def build_spec(
         places = {path: place for path, place in places.items() if path[: len(key)] != key}
         for depth in range(1, len(key) + 1):
             places.setdefault(key[:depth], _quoted(override))
+    for dotted, value in (choices or {}).items():
+        values, key = merge(values, nested(dotted, value)), tuple(dotted.split("."))
+        written = (places.get(("tune", "search", dotted)[:n]) for n in (3, 2, 1, 0))
+        places = {**places, key: f"{next(filter(None, written))}: tune.search"}
     try:
         spec = RunSpec.model_validate(values)
         absolute = anchored(spec, base)  # Some mistakes show only once paths are absolute.
@@ -106,6 +120,10 @@ def parse_override(override: str) -> tuple[KeyPath, dict[str, Any]]:
             value = yaml_text.parse(value).value
         except YamlError as error:
             raise InvalidInputError(f"{_quoted(override)}: {error}") from None
-    for part in reversed(key):
-        value = {part: value}
-    return key, value
+    return key, nested(".".join(key), value)
+
+
+def nested(dotted: str, value: Any) -> dict[str, Any]:
+    """Such as `{"train": {"seed": 1}}` for `train.seed`."""
+    section, dot, rest = dotted.partition(".")
+    return {section: nested(rest, value) if dot else value}

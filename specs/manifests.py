@@ -176,10 +176,13 @@ class TrainedModel(CheckpointInfo):
     thresholds: tuple[float, ...] = ()
     """If an image may have several classes: the probability from which each one counts."""
     analysis: FeatureAnalysis | None = None
+    lineage_files: dict[str, str] = {}
+    """The digest of the index of its ancestors' training examples, by name, if it has one."""
 
     @property
     def extra_files(self) -> dict[str, str]:
-        return self.analysis.files if self.analysis else {}
+        """The digests of the files that belong with `model.keras`, by name."""
+        return {**(self.analysis.files if self.analysis else {}), **self.lineage_files}
 
     @property
     def steps(self) -> int:

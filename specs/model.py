@@ -53,8 +53,8 @@ class WeightsRequest(NamedTuple):
     """The key of `model` that chooses the backbone."""
     stages: int = 4
     """How many of a ResNet's stages are used."""
-    any_format: bool = False
-    """True if a tpuline export, a TensorFlow 1 checkpoint or a file in a bucket will do too."""
+    takes_tf1: bool = False
+    """True if a TensorFlow 1 checkpoint will do too."""
 
     def advice(self, other: str) -> str:
         """What to do when the weights turn out to be for the network `other`."""

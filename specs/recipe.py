@@ -37,6 +37,15 @@ class TrainingDefaults(NamedTuple):
         return (_RMSPROP_RATE if optimizer == "rmsprop" else self.sgd_rate) * (batch_size / 256)
 
 
+class WarmStart(FrozenModel):
+    """The registered version whose weights training starts from."""
+
+    version: int
+    digest: str
+    renamed: dict[str, str] = {}
+    """Today's name of each class that was renamed since, by its name in that version."""
+
+
 class Recipe(FrozenModel):
     """Every setting that decides the trained weights, and no other. Each task adds its own.
 
@@ -75,12 +84,16 @@ class Recipe(FrozenModel):
     precision: Precision | None = None
     engine: Literal["jax"] | None = None
     """Set only if the spec names JAX. The engines draw different random numbers from one seed."""
+    warm_start: WarmStart | None = None
+    trial: str | None = None
+    """The id of a search's trial. It keeps one trial from continuing another's training."""
 
     SHAPE_NEUTRAL: ClassVar[Mapping[str, object]] = {
         **{"steps": 1, "learning_rate": 1, "weight_decay": 1e-4, "seed": 0},
         **dict.fromkeys(("frozen_steps", "unfrozen_learning_rate", "beta2", "epsilon", "decayed")),
         **dict.fromkeys(("bias_gradient", "schedule", "warmup_steps", "decay_at", "decay_rate")),
         **dict.fromkeys(("decay_steps", "keep_best_every", "patience", "target", "engine")),
+        **dict.fromkeys(("warm_start", "trial")),
     }
     """A fixed value for each setting that does not change the size of a compiled step."""
 
@@ -92,6 +105,22 @@ class Recipe(FrozenModel):
     def key_fields(self) -> dict[str, Any]:
         """What the recipe adds to a model's key. The records' key already holds the task."""
         return VERSION_1_KEY_FIELDS | self.model_dump(exclude_none=True, exclude={"task"})
+
+    def network(self) -> dict[str, Any]:
+        """The settings that decide the weights' shapes. A warm start needs the champion's."""
+        return {"model": self.architecture, **self.model_dump(exclude=set(Recipe.model_fields))}
+
+    def warm_started(self, start: WarmStart, share: float) -> Self:
+        """This recipe from `start`, with its whole schedule scaled to `share` of the steps."""
+        steps = max(2 if self.frozen_steps else 1, math.floor(self.steps * share))
+        changes = {
+            "steps": steps,
+            "frozen_steps": self.frozen_steps
+            and min(steps - 1, math.ceil(self.frozen_steps * share)),
+            "warmup_steps": self.warmup_steps and self.warmup_steps * share,
+            "decay_steps": self.decay_steps and self.decay_steps * share,
+        }
+        return self.model_copy(update={**changes, "warm_start": start})
 
     def describe_model(self) -> str:
         """Such as `ssd on resnet18 at 300 pixels`."""
@@ -108,7 +137,7 @@ class Recipe(FrozenModel):
         other_values: dict[str, Any] = dict(other)
         names = []
         for name, value in self:
-            if isinstance(value, FrozenModel) and name in other_values:
+            if isinstance(value, FrozenModel) and name != "warm_start" and name in other_values:
                 names += [key for key, inner in value if inner != getattr(other_values[name], key)]
             elif value != other_values.get(name):
                 names.append(name)

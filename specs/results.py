@@ -11,6 +11,7 @@ from tpuline.specs.fields import FrozenModel, Manifest
 from tpuline.specs.manifests import Hardware, Metrics
 from tpuline.specs.recipe import TaskRecipe
 from tpuline.specs.tasks import task_names, task_spec
+from tpuline.specs.trials import SearchPlan, Trial
 
 STEPS = ("validate", "convert", "train", "evaluate", "export", "gate", "register")
 
@@ -18,6 +19,7 @@ Outcome = Literal[
     "promoted",
     "unchanged",
     "evaluated",
+    "tuned",
     "rehearsed",
     "submitted",
     "assisted",
@@ -29,6 +31,7 @@ EXIT_CODES: dict[Outcome, int] = {
     "promoted": 0,
     "unchanged": 0,
     "evaluated": 0,
+    "tuned": 0,
     "rehearsed": 0,
     "submitted": 0,
     "assisted": 0,
@@ -75,6 +78,7 @@ class RunPlan(Manifest):
     key: str
     """Changes with the data, the weights, and any setting that could change the outcome."""
     records_key: str
+    model_key: str | None = None
     champion: int | None
     same_as_version: int | None = None
     same_as_rejected_run: str | None = None
@@ -87,6 +91,7 @@ class RunPlan(Manifest):
     weights: str | None = None
     recipe: TaskRecipe | None = None
     """The resolved settings that the train step follows."""
+    search: SearchPlan | None = None
 
     @property
     def changed(self) -> bool:
@@ -137,6 +142,8 @@ class RunResult(Manifest):
     signatures: dict[str, str] = {}
     steps: int = 0
     """The training steps behind the model, whichever run took them."""
+    warm_start: int | None = None
+    """The version whose weights those steps started from."""
     hardware: Hardware | None = None
     input_wait: float | None = None
     version: int | None = None
@@ -151,6 +158,10 @@ class RunResult(Manifest):
     cost_usd: CostRange | None = None
     notifications: tuple[Delivery, ...] = ()
     timeline: tuple[StepSummary, ...]
+    notices: tuple[str, ...] = ()
+    """What cleaning and tracking had to say, after the outcome was known."""
+    trials: tuple[Trial, ...] = ()
+    best: Trial | None = None
 
     def scores(self) -> str:
         return format_evaluation(self.metrics, self.evaluated, self.task)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tpuline.specs.automation import NotifySpec, ScheduleSpec
+from tpuline.specs.automation import KeepSpec, NotifySpec, ScheduleSpec
 from tpuline.specs.changes import DataChanges
 from tpuline.specs.cloud import CloudSpec
 from tpuline.specs.data import NUMBER_LIKE
@@ -17,6 +17,8 @@ from tpuline.specs.model import IMAGENET
 from tpuline.specs.presets import merge
 from tpuline.specs.sections import PRESETS, DataSpec, ModelSpec, TrainSpec, check_task
 from tpuline.specs.tasks import task_names, task_spec
+from tpuline.specs.train import WARM_START_SHARE
+from tpuline.specs.tune import TuneSpec
 
 _PATH_KEYS = (
     ("output",),
@@ -72,6 +74,8 @@ class RunSpec(Section):
     cloud: CloudSpec | None = None
     schedule: ScheduleSpec | None = None
     notify: NotifySpec | None = None
+    keep: KeepSpec | None = None
+    tune: TuneSpec | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -90,8 +94,11 @@ class RunSpec(Section):
         model_name = model.get("name") if isinstance(model, Mapping) else None
         implied = task.model_presets.get(str(model_name or task.info.default_model))
         preset = PRESETS.get(str(written.get("preset") or implied), {})
-        if isinstance(written.get("train"), Mapping) and written["train"].get("epochs"):
+        train = written["train"] if isinstance(written.get("train"), Mapping) else {}
+        if train.get("epochs"):
             preset = merge(preset, {"train": {"min_steps": None}})  # Train for just those epochs.
+        elif train.get("warm_start") and not train.get("steps"):  # A preset's length is a default.
+            preset = merge(preset, {"train": {"warm_start_share": WARM_START_SHARE}})
         return task.apply_preset(preset, written)
 
     @field_validator("name")

@@ -16,6 +16,7 @@ Engine = Literal["tensorflow", "jax"]
 Precision = Literal["float32", "bfloat16"]
 
 MAX_EPOCHS = 1e12
+WARM_START_SHARE = 0.3
 _ADDRESS = r"[\w.-]+:\d{1,5}|\[[\da-fA-F:]+\]:\d{1,5}"
 
 
@@ -54,6 +55,10 @@ class BaseTrainSpec(Section):
     """Examples evaluated at once. It does not change the metrics. Unset: as `batch_size`."""
     seed: Seed = 0
     """Seeds the initial weights, the order of examples and their augmentation."""
+    warm_start: Literal["champion"] | None = None
+    """`champion` starts from the weights of the model in use, and trains for a shorter time."""
+    warm_start_share: float | None = Field(default=None, gt=0, le=1)
+    """A warm start's share of the steps. Unset: 0.3, or 1 if you give `epochs` or `steps`."""
 
     optimizer: Optimizer = "adamw"
     """`adamw` and `sgd` are Keras's. The others follow tensorflow/tpu's recipes."""
@@ -124,6 +129,12 @@ class BaseTrainSpec(Section):
     """The most steps that the devices take between two calls from the host. Unset: 8."""
     cluster: ClusterSpec | None = None
 
+    @field_validator("warm_start", mode="before")
+    @classmethod
+    def _champion_or_off(cls, value: object) -> object:
+        word = str(value).lower()
+        return None if word in ("none", "false", "no", "off") else word
+
     @field_validator("tpu")
     @classmethod
     def _tpu_name(cls, value: str | None) -> str | None:
@@ -182,6 +193,10 @@ class BaseTrainSpec(Section):
         if self.backend != "auto":
             return self.backend
         return "jax" if self.tpu == "local" or self.cluster else "tensorflow"
+
+    @property
+    def warm_share(self) -> float:
+        return self.warm_start_share or (1 if self.epochs or self.steps else WARM_START_SHARE)
 
     @property
     def keeps_best(self) -> bool:

@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -60,14 +60,16 @@ def atomic_folder(folder: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def copy_folder(source: Path, destination: Path) -> None:
+def copy_folder(
+    source: Path, destination: Path, copy: Callable[[Path, Path], object] = shutil.copyfile
+) -> None:
     """Like `shutil.copytree`, but it raises the first `OSError` and not a list of all of them."""
     destination.mkdir(exist_ok=True)
     for path in source.iterdir():
         if path.is_dir():
-            copy_folder(path, destination / path.name)
+            copy_folder(path, destination / path.name, copy)
         else:
-            shutil.copy2(path, destination / path.name)
+            copy(path, destination / path.name)
 
 
 def preallocate(file: BinaryIO, size: int) -> None:

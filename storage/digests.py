@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import uuid
 from pathlib import Path
 
@@ -50,3 +51,8 @@ def first_damaged_file(folder: Path, digests: dict[str, str]) -> Path | None:
         if not path.is_file() or digest_file(path) != digest:
             return path
     return None
+
+
+def is_key(name: str) -> bool:
+    """True if `key_of` could have returned `name`."""
+    return bool(re.fullmatch(r"[0-9a-f]{16}", name))

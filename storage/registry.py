@@ -1,5 +1,6 @@
 """The local model registry: numbered copies of exports, and which one is the champion."""
 
+import shutil
 import time
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -10,8 +11,10 @@ from filelock import FileLock
 from tpuline.specs.errors import InvalidInputError, TpulineError, join_some
 from tpuline.specs.manifests import Evaluation, Export, RegistryIndex, Verdict, Version
 from tpuline.specs.results import format_time
+from tpuline.storage import removal
 from tpuline.storage.atomic import atomic_folder, copy_folder
 from tpuline.storage.digests import first_damaged_file
+from tpuline.storage.links import link_or_copy
 from tpuline.storage.manifests import MANIFEST, describe_manifest, read_manifest, write_manifest
 from tpuline.storage.stores import LocalStore, Store
 from tpuline.storage.workspace import EVALUATION_FILE, SAVED_MODEL
@@ -66,6 +69,22 @@ def with_version(index: RegistryIndex, version: Version) -> RegistryIndex:
     others = [v for v in index.versions if v.number != version.number]
     versions = tuple(sorted([*others, version], key=lambda v: v.number))
     return index.model_copy(update={"versions": versions})
+
+
+def without_version(index: RegistryIndex, number: int) -> RegistryIndex:
+    """`index` with no trace of the version, which must not be in use."""
+    if number in _in_use(index):
+        raise TpulineError(f"Version {number} has just come into use. Clean again.")
+    versions = tuple(version for version in index.versions if version.number != number)
+    champions = tuple(n for n in index.champions if n != number)
+    return index.model_copy(update={"versions": versions, "champions": champions})
+
+
+def _in_use(index: RegistryIndex) -> set[int]:
+    """The champion and its rollback target, and the versions that the gate tests beside them."""
+    newest = list(dict.fromkeys(reversed(index.champions)))[:2]
+    references = (version.reference for version in index.versions if version.number in newest)
+    return {*newest, *filter(None, references)}
 
 
 class Registry:
@@ -170,6 +189,24 @@ class Registry:
 
         return self._set_champion(change)
 
+    def needed(self, newest: int) -> set[int]:
+        """The versions that a cleaning keeps: the `newest` ones, and any that are in use."""
+        index = self._index()
+        return {version.number for version in index.versions[-newest:]} | _in_use(index)
+
+    def export_addresses(self, numbers: Collection[int]) -> list[str]:
+        """The exports of these versions, and any others that depend on this output's files."""
+        return [self.address(v.number) for v in self.versions() if v.number in numbers]
+
+    def removable(self, kept: Collection[int]) -> list[int]:
+        """The versions other than `kept`, with any folder that a killed cleaning left behind."""
+        numbers = {*self._numbers_on_disk(), *(version.number for version in self.versions())}
+        return sorted(n for n in numbers if n not in kept and n < max(kept, default=0))
+
+    def remove(self, number: int, trash: Path) -> None:
+        self._update_index(lambda index: without_version(index, number))
+        removal.remove(self.address(number), trash)
+
     def _set_champion(self, change: Callable[[RegistryIndex], RegistryIndex]) -> Version:
         index = self._update_index(change)
         return self._version(index, index.champions[-1])
@@ -219,7 +256,9 @@ class Registry:
         number = max([*self._numbers_on_disk(), *(v.number for v in index.versions)], default=0) + 1
         version = version or new_version(number, export, run_id)
         with atomic_folder(self.folder(version.number)) as copy:
-            copy_folder(export, copy)
+            # A link to a folder of the user's own could be changed from outside.
+            is_ours = export.resolve().is_relative_to(self._root.parent.resolve())
+            copy_folder(export, copy, link_or_copy if is_ours else shutil.copyfile)
             require_intact_export(copy, export)
         return version
 

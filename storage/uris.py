@@ -1,6 +1,8 @@
 """Reads, writes and lists whole files by their address: a local path or a gs:// URI."""
 
 import os
+import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from tpuline.specs.addresses import in_bucket
@@ -15,6 +17,20 @@ def contents(folder: str) -> tuple[list[str], list[str]]:
         return folders, sorted(blob.name for blob in objects)
     _, folders, files = next(os.walk(folder), ("", [], []))
     return sorted(folders), sorted(files)
+
+
+def first_existing(folders: Iterable[str], name: str) -> str | None:
+    """The address of the file `name` in the first of `folders` that has one."""
+    uris = (f"{folder}/{name}" for folder in folders)
+    return next((u for u in uris if (gcs.find(u) if in_bucket(u) else os.path.isfile(u))), None)
+
+
+def download(uri: str, path: Path) -> None:
+    if in_bucket(uri):
+        with atomic_write(path, durable=False) as file:
+            gcs.download(uri, file)
+    else:
+        shutil.copyfile(uri, path)
 
 
 def read(uri: str) -> bytes:

@@ -1,12 +1,13 @@
 """The layout of a spec's `output` folder."""
 
 import fcntl
+import json
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
@@ -15,6 +16,7 @@ from tpuline.specs.events import ProgressFile
 from tpuline.specs.manifests import Verdict
 from tpuline.specs.progress import ProgressEvent
 from tpuline.specs.results import SAVING_SECONDS, STEPS, RunPlan, RunResult, StepRecord
+from tpuline.specs.trials import TRIAL_ID
 from tpuline.specs.vertex_context import VertexContext
 from tpuline.storage import uris
 from tpuline.storage.stores import GcsStore, LocalStore, Store
@@ -28,6 +30,8 @@ TRAINING_FILE = "training.json"
 RESULTS_FILE = "results.npz"
 # In a folder of records, and in each export that was trained on them.
 INDEX_FILE = "examples.parquet"
+# Beside a model that started from another of ours, and in its export: what those were trained on.
+ANCESTORS_FILE = "ancestors.parquet"
 # Beside a model and its checkpoints.
 LOGS = "logs"
 # Inside the SavedModel, in the folder that TensorFlow leaves to other programs.
@@ -41,8 +45,21 @@ SUSPECTS_FILE = "suspect_labels.csv"
 SCRATCH = Path("scratch")
 # In a bucket: weights and code, each in a folder that is named after its content.
 INPUTS = "inputs"
+SEARCHES = "searches"
 _PROGRESS_FILE = "progress.json"
 _LOCAL_STORE = LocalStore()
+
+
+def is_locked(path: Path) -> bool:
+    """True if a process holds the lock file at `path`."""
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
+        return True
+    return False
 
 
 class RunFolder:
@@ -62,6 +79,7 @@ class RunFolder:
         self.report = path / "report.html"
         self.log = path / "run.log"
         self.spec = path / "spec.json"
+        self.search_space = path / "search.json"
         self.cancellation = path / "cancel"
         self._lock = path / ".lock"
 
@@ -71,14 +89,7 @@ class RunFolder:
         return FileLock(self._lock)
 
     def alive(self) -> bool:
-        try:
-            with self._lock.open("rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except FileNotFoundError:
-            return False
-        except BlockingIOError:
-            return True
-        return False
+        return is_locked(self._lock)
 
     def state(self) -> str:
         """Describe a run that has no running step and no result."""
@@ -118,11 +129,27 @@ class RunFolder:
         else:
             uris.remove(self.store.address(self.path / _PROGRESS_FILE))
 
+    def stored_spec(self) -> dict[str, Any] | None:
+        """The run's spec as plain values, since an earlier release's may no longer be valid."""
+        try:
+            return dict(json.loads(uris.read(self.store.address(self.spec))))
+        except (FileNotFoundError, ValueError):
+            return None
+
     def plan(self) -> RunPlan | None:
         return self.store.find_intact(self.path, RunPlan, "plan.json")
 
     def write_plan(self, plan: RunPlan) -> None:
         self.store.write(self.path, plan, "plan.json")
+
+    def trials(self) -> list["RunFolder"]:
+        """If the run is a search: the trials that it, or the search that it resumes, has begun."""
+        plan = self.plan()
+        if not (plan and plan.search):
+            return []
+        folder = self.path.parents[1] / SEARCHES / plan.search.key
+        names, _ = uris.contents(self.store.address(folder))
+        return [RunFolder(folder / name, self.store) for name in names if TRIAL_ID.fullmatch(name)]
 
     def gate_verdict(self) -> Verdict | None:
         return self.store.find_intact(self.verdict, Verdict)
@@ -180,6 +207,18 @@ class Workspace:
     def detached_log(self) -> Path:
         return self.root / "detached.log"
 
+    @property
+    def trash(self) -> Path:
+        """Where a cleaning moves local folders before it deletes them."""
+        return self.root / ".trash"
+
+    @property
+    def claims(self) -> Path:
+        return self.root / "claims"
+
+    def shard_journal(self, records_key: str) -> Path:
+        return self.cache / "shards" / f"{records_key}.json"
+
     def records(self, key: str) -> Path:
         return self.root / "records" / key
 
@@ -187,7 +226,13 @@ class Workspace:
         return self.root / "models" / key
 
     def run(self, run_id: str) -> RunFolder:
-        return RunFolder(self.root / "runs" / run_id, self.store)
+        """A run, or a trial of a search, which has the same files as far as it goes."""
+        trial = TRIAL_ID.fullmatch(run_id)
+        parent = self.search(trial["search"]) if trial else self.root / "runs"
+        return RunFolder(parent / run_id, self.store)
+
+    def search(self, key: str) -> Path:
+        return self.root / SEARCHES / key
 
     def runs(self) -> list[RunFolder]:
         """Oldest first, since a local run's id starts with its time."""

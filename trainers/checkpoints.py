@@ -20,20 +20,25 @@ from tpuline.specs.progress import Notice, Notify
 from tpuline.storage import uris
 from tpuline.storage.digests import new_digest
 from tpuline.storage.manifests import check_format
+from tpuline.storage.workspace import KERAS_FILE
+from tpuline.trainers.shared_tensors import Shared, leave_out_shared, put_back_shared
 
 _NAME = re.compile(r"step-(\d+)\.safetensors")
+_LARGE_BYTES = 10 << 20
 
 
 class TrainProgress(Manifest):
     """How far training had come. The step also gives the position in the data."""
 
-    format_version: int = 2
+    format_version: int = 3
     step: int = 0
     history: tuple[LossPoint, ...] = ()
     recent: tuple[float, ...] = ()
     """The losses since the last point of the history."""
     scores: tuple[EvalPoint, ...] = ()
     best_step: int | None = None
+    shared: Shared = {}
+    """The tensors that are left out, because the finished `model.keras` has them."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,8 @@ class Checkpoint:
         arrays: dict[str, list[np.ndarray]] = {}
         for name in sorted(tensors):
             arrays.setdefault(name.rpartition("/")[0], []).append(tensors[name])
-        return cls(TrainProgress.model_validate_json(text), arrays)
+        progress = TrainProgress.model_validate_json(text)  # Version 2 shared no tensors.
+        return cls(progress.model_copy(update={"format_version": 3}), arrays)
 
 
 class Checkpoints:
@@ -106,13 +112,24 @@ class Checkpoints:
         if self._last_good:
             self._remove_all_but(self._last_good)
 
+    def shrink_last(self, *, keep_optimizer: bool) -> None:
+        """Rewrite a finished run's large checkpoint without what the model beside it has too."""
+        if not self._last_good or (path := Path(self._last_good)).stat().st_size < _LARGE_BYTES:
+            return
+        checkpoint = Checkpoint.parse(path.read_bytes(), self._last_good)
+        if not keep_optimizer:
+            checkpoint.arrays.pop("optimizer", None)
+        shared = leave_out_shared(checkpoint.arrays, path.parents[1] / KERAS_FILE)
+        progress = checkpoint.progress.model_copy(update={"shared": shared})
+        uris.write(self._last_good, Checkpoint(progress, checkpoint.arrays).to_bytes())
+
     def newest(self, notify: Notify) -> bytes:
         """The content of the newest intact checkpoint, or no bytes if there is none."""
         shorter = [entry for folder in self._shorter for entry in list_checkpoints(folder)]
         for step, uri in reversed(sorted(shorter) + sorted(list_checkpoints(self.folder))):
             content = uris.read(uri)
             try:
-                Checkpoint.parse(content, uri)
+                content = _complete(content, uri)
             except ValueError as error:
                 notify(Notice(f"{uri} is damaged ({error}), so it is skipped."))
                 if not in_bucket(uri):
@@ -133,6 +150,18 @@ class Checkpoints:
             unfinished = name.endswith(".partial") or name.startswith(".tmp")
             if unfinished or (_NAME.fullmatch(name) and uri < newest and uri not in kept):
                 uris.remove(uri)
+
+
+def _complete(content: bytes, uri: str) -> bytes:
+    """A checkpoint with all its tensors. Raises `ValueError` if it is damaged."""
+    checkpoint = Checkpoint.parse(content, uri)
+    if not checkpoint.progress.shared:
+        return content
+    put_back_shared(
+        checkpoint.arrays, checkpoint.progress.shared, Path(uri).parents[1] / KERAS_FILE
+    )
+    progress = checkpoint.progress.model_copy(update={"shared": {}})
+    return Checkpoint(progress, checkpoint.arrays).to_bytes()
 
 
 def list_checkpoints(folder: str) -> list[tuple[int, str]]:

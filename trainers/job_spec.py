@@ -24,6 +24,8 @@ class TrainJob(Manifest):
     folder: str
     """The model's folder, named after its key. Host 0 saves the model there."""
     feature_cache: str | None = None
+    champion_folders: tuple[str, ...] = ()
+    """For a warm start: the addresses at which to look for the champion's files."""
 
 
 def find_trained_model(store: Store, folder: Path) -> TrainedModel | None:

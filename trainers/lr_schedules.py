@@ -62,6 +62,11 @@ def learning_rate(recipe: Recipe, step: int) -> float:
     return peak * (1 + math.cos(math.pi * (at - warmup) / (length - warmup))) / 2
 
 
+def depends_on_length(recipe: Recipe) -> bool:
+    """False if a longer run has the same rates, so that this run is the start of that one."""
+    return recipe.schedule not in ("constant", "rsqrt", "exponential")
+
+
 def _rsqrt(at: int, length: int, warmup: float) -> float:
     """The Transformer's schedule: a linear warm-up, and then the inverse square root."""
     share = (at + 1) / max(1, warmup)

@@ -37,13 +37,13 @@ def open_checkpoints(
     # Writing this first also shows at once whether checkpoints can be saved here.
     uris.write(f"{folder}/{_INFO_FILE}", current.model_dump_json(indent=2).encode())
     shorter, differences = [], []
-    for other_key in uris.contents(root)[0]:
+    for other_key in () if current.recipe.trial else uris.contents(root)[0]:
         other = f"{root}/{other_key}/checkpoints"
         try:
             earlier = parse_manifest(uris.read(f"{other}/{_INFO_FILE}"), CheckpointInfo, other)
         except (OSError, TpulineError):
             continue
-        if other_key == key or not list_checkpoints(other):
+        if other_key == key or earlier.recipe.trial or not list_checkpoints(other):
             continue
         changed = current.recipe.differences(earlier.recipe)
         if earlier.records_key != current.records_key:
@@ -54,7 +54,7 @@ def open_checkpoints(
             shorter.append(other)
         else:
             differences.append(changed)
-    if differences and not shorter and not list_checkpoints(folder):
+    if differences and not (shorter or current.recipe.warm_start or list_checkpoints(folder)):
         reason = _restart_reason(current.recipe.task, min(differences, key=len))
         notify(Notice(f"Training from the start, because {reason}."))
     return Checkpoints(folder, every, shorter)

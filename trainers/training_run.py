@@ -1,23 +1,30 @@
 """Runs a `TrainJob` in this process: connects to the devices, trains, and writes the model."""
 
+import dataclasses
 from contextlib import ExitStack, closing
 from pathlib import Path
+from tempfile import mkdtemp
 
+from tpuline.records.cache import scratch_folder
+from tpuline.records.index.ancestors import index_ancestors
 from tpuline.specs.errors import InvalidInputError
 from tpuline.specs.hardware_checks import require_divisible_batch
 from tpuline.specs.manifests import CheckpointInfo, Records, TrainedModel
 from tpuline.specs.progress import Notice, Notify, Progress
 from tpuline.storage.digests import digest_file
 from tpuline.storage.manifests import read_manifest, write_manifest
-from tpuline.storage.workspace import KERAS_FILE, LOGS
+from tpuline.storage.workspace import ANCESTORS_FILE, KERAS_FILE, LOGS
 from tpuline.trainers import engines
 from tpuline.trainers.job_spec import TrainJob
 from tpuline.trainers.loop import TrainingLoop
+from tpuline.trainers.lr_schedules import depends_on_length
 from tpuline.trainers.metric_writer import MetricWriter
 from tpuline.trainers.resume import open_checkpoints
 from tpuline.trainers.tasks import task_model
 from tpuline.trainers.train_step import computing_in
+from tpuline.trainers.warm_start import load_champion, starting_from
 from tpuline.trainers.weights.model_init import find_model_init
+from tpuline.trainers.weights.tpuline_export import Exported
 from tpuline.trainers.workload import Finished, TrainContext
 
 _CALIBRATION_EXAMPLES = 4_096
@@ -38,8 +45,14 @@ def execute(job: TrainJob, progress: Progress, notify: Notify) -> None:
             "data and spec, apart from train.cluster.host."
         )
 
+    parents = [init.path.parent] if isinstance(init, Exported) else []
+    if recipe.warm_start:
+        champion = load_champion(job, Path(mkdtemp(dir=scratch_folder())))
+        build = starting_from(champion, workload.build, Path(job.records), records)
+        workload, parents = dataclasses.replace(workload, build=build), [champion.folder]
+    ancestors = index_ancestors(parents)
     if workload.prepare:
-        workload = workload.prepare(TrainContext(engine, job.feature_cache, progress))
+        workload = workload.prepare(workload, TrainContext(engine, job.feature_cache, progress))
     loop = TrainingLoop(workload, recipe, settings, engine, progress=progress, notify=notify)
     with ExitStack() as files:
         if engine.context.host == 0:
@@ -55,6 +68,7 @@ def execute(job: TrainJob, progress: Progress, notify: Notify) -> None:
     )
 
     if loop.checkpoints:
+        _unlink_earlier_files(folder)
         with computing_in("float32"):  # Save a fresh copy, with nothing of the engine in it.
             model = workload.build()
             for variable, array in zip(model.variables, fit.weights, strict=True):
@@ -63,6 +77,10 @@ def execute(job: TrainJob, progress: Progress, notify: Notify) -> None:
                 workload.finish(model, outputs, folder) if workload.finish else Finished(model)
             )
             finished.model.save(folder / KERAS_FILE)
+        lineage_files = {}
+        if ancestors:
+            ancestors.write(folder / ANCESTORS_FILE)
+            lineage_files[ANCESTORS_FILE] = digest_file(folder / ANCESTORS_FILE)
         trained = TrainedModel(
             key=folder.name,
             records_key=records.key,
@@ -81,7 +99,17 @@ def execute(job: TrainJob, progress: Progress, notify: Notify) -> None:
             temperature=finished.temperature,
             thresholds=finished.thresholds,
             analysis=finished.analysis,
+            lineage_files=lineage_files,
         )
         write_manifest(folder, trained)
         loop.checkpoints.keep_last()
+        if not (settings.checkpoints or recipe.trial):
+            loop.checkpoints.shrink_last(keep_optimizer=not depends_on_length(recipe))
     engine.any_host(False)  # A job may end when any host exits, so all wait for the chief.
+
+
+def _unlink_earlier_files(folder: Path) -> None:
+    """Exports may have links to the files of a damaged model, which must not be overwritten."""
+    for path in folder.iterdir():
+        if path.is_file() and not path.name.startswith("."):
+            path.unlink()

@@ -62,8 +62,8 @@ class Workload:
     """The validation split in batches of the given global size. All hosts get equally many."""
     freeze: Callable[[keras.Model, bool], None] | None = None
     """Freezes or unfreezes the backbone."""
-    prepare: Callable[[TrainContext], "Workload"] | None = None
-    """Gives the workload to train instead, once the engine is known."""
+    prepare: Callable[["Workload", TrainContext], "Workload"] | None = None
+    """Turns this workload into the one to train, once the engine is known."""
     finish: Callable[[keras.Model, Sequence[Any], Path], Finished] | None = None
     """On the chief: takes the trained model, the `eval_step` outputs of the first validation
     batches, and the model's folder."""

@@ -1,18 +1,10 @@
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 from tpuline.cli import arguments
-from tpuline.cli.arguments import Runner, read_spec, spec_arguments
-from tpuline.cli.terminal import Terminal, command_line
-
-if TYPE_CHECKING:
-    from tpuline.pipelines.vertex.submitting import Submission
-    from tpuline.specs import RunSpec
-
-# The overrides that decide where a run is kept, which `logs` and `cancel` therefore need too.
-_LOCAL_KEYS = ("output=", "name=")
-_VERTEX_KEYS = ("name=", "cloud=", "cloud.project=", "cloud.region=", "cloud.bucket=")
+from tpuline.cli.arguments import Runner, read_spec
+from tpuline.cli.terminal import Terminal
 
 
 def run(
@@ -26,7 +18,7 @@ def run(
     ] = False,
     on: arguments.On = Runner.local,
     yes: arguments.Yes = False,
-    wait: Annotated[bool, Option("--wait", help="On Vertex AI, wait for the run to end.")] = False,
+    wait: arguments.Wait = False,
     ignore: arguments.Ignore = None,
     examples: arguments.Examples = None,
 ) -> int:
@@ -34,64 +26,8 @@ def run(
 
     The steps are validate, convert, train, evaluate, export, gate and register.
     """
-    from tpuline.cli.local_run import run_detached, run_in_terminal
-    from tpuline.cli.submission import prepare_submission
-    from tpuline.specs import InvalidInputError
+    from tpuline.cli.launch import LaunchOptions, launch
 
-    run_spec, promote = read_spec(spec, overrides), smoke or not no_promote
-    if wait and detach:
-        raise InvalidInputError("--wait and --detach are opposites. Remove one.")
-    if on == Runner.local:
-        if ignore or examples:
-            raise InvalidInputError("--ignore and --examples are for Vertex AI. Add --on vertex.")
-        if detach:
-            spec_args = spec_arguments(spec, overrides, *_LOCAL_KEYS)
-            return run_detached(terminal, run_spec, spec_args, smoke, promote)
-        return run_in_terminal(terminal, run_spec, smoke, promote)
-    if smoke:
-        raise InvalidInputError("--smoke: a smoke test runs on this machine. Remove --on vertex.")
-    spec_args = spec_arguments(spec, overrides)
-    submission = prepare_submission(terminal, run_spec, spec_args, examples, ignore, promote)
-    if not yes:
-        terminal.confirm(f"Start the run in the project {submission.vertex.project}?")
-    spec_args = spec_arguments(spec, overrides, *_VERTEX_KEYS)
-    return _submit(terminal, run_spec, submission, spec_args, wait)
-
-
-def _submit(
-    terminal: Terminal, spec: "RunSpec", submission: "Submission", spec_args: list[str], wait: bool
-) -> int:
-    from tpuline.cli.run_view import show_event, show_result
-    from tpuline.cloud.vertex import pipeline_jobs
-    from tpuline.pipelines import run_events
-    from tpuline.pipelines.vertex.runs import cloud_output
-    from tpuline.specs import TpulineError
-    from tpuline.specs.results import EXIT_CODES
-
-    run_id = submission.start()
-    console, reason = pipeline_jobs.console(submission.vertex, run_id), f"Submitted run {run_id}."
-    terminal.say(reason, "bold")
-    run_args = (spec_args[0], run_id, *spec_args[1:], "--on", "vertex")
-    follow, stop = command_line("logs", *run_args, "--follow"), command_line("cancel", *run_args)
-    terminal.table({"console": console, "follow": not wait and follow, "stop": stop})
-    extra = submission.plan.model_dump(mode="json", include={"estimate"})
-    extra["upload"] = submission.upload.model_dump(mode="json")
-    submitted = {"outcome": "submitted", "reason": reason, "run_id": run_id, "console": console}
-    if not wait:
-        terminal.emit({**submitted, **extra})
-        return EXIT_CODES["submitted"]
-    try:
-        with cloud_output(submission.vertex) as workspace:
-            cloud_run = workspace.submitted_run(run_id)
-            for event in run_events.events(cloud_run, follow=True):
-                show_event(terminal, event)
-            result = cloud_run.final_result(spec)
-    except (KeyboardInterrupt, TpulineError) as error:
-        cause = f" ({error})" if isinstance(error, TpulineError) else ""
-        reason = f"Stopped waiting{cause}. The run continues; follow it with: {follow}"
-        terminal.error(reason)
-        terminal.emit({**submitted, "reason": reason, **extra})
-        return EXIT_CODES["failed"]
-    show_result(terminal, result)
-    terminal.emit({**result.model_dump(mode="json"), **extra})
-    return EXIT_CODES[result.outcome]
+    options = LaunchOptions(spec, overrides, on, detach, yes, wait, ignore, examples)
+    promote = smoke or not no_promote
+    return launch(terminal, read_spec(spec, overrides), options, smoke=smoke, promote=promote)

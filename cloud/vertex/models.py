@@ -34,6 +34,8 @@ class ModelVersion:
     """The export's address. It, `digest` and `run_id` are empty unless tpuline made the version."""
     digest: str
     run_id: str
+    in_use: bool
+    """True if it is deployed to an endpoint, or has an alias."""
 
 
 def versions(vertex: VertexContext) -> dict[int, ModelVersion]:
@@ -128,6 +130,12 @@ def make_default(vertex: VertexContext, number: int) -> None:
     client.call("merge_version_aliases", _place(vertex), name=name, version_aliases=[_DEFAULT])
 
 
+def delete(vertex: VertexContext, number: int) -> None:
+    """Vertex AI refuses this for the default version, and for one that is deployed."""
+    client, name = service(vertex, "Model"), _name(vertex, number)
+    client.call("delete_model_version", _place(vertex), ignore=HTTPStatus.NOT_FOUND, name=name)
+
+
 def _container(vertex: VertexContext) -> dict[str, Any]:
     """The serving container's spec. Vertex AI passes its port and routes as AIP_ variables."""
     image = container_images.for_serving(vertex)
@@ -186,4 +194,5 @@ def _version(proto: Any) -> ModelVersion:
         export=export[1] if export else "",
         digest=export[2] if export else "",
         run_id=description[1] if description else "unknown" if export else "",
+        in_use=bool(proto.deployed_models or proto.version_aliases),
     )

@@ -76,6 +76,11 @@ def cancel(vertex: VertexContext, run_id: str) -> None:
     )
 
 
+def delete(vertex: VertexContext, run_id: str) -> None:
+    name, client = f"{vertex.parent}/pipelineJobs/{run_id}", service(vertex, "Pipeline")
+    client.call("delete_pipeline_job", f"Run {run_id}", ignore=HTTPStatus.NOT_FOUND, name=name)
+
+
 def console(vertex: VertexContext, run_id: str) -> str:
     return vertex.console(f"pipelines/runs/{run_id}")
 

@@ -19,7 +19,7 @@ from tpuline.specs.errors import InvalidInputError, TpulineError
 from tpuline.specs.manifests import Evaluation, Export, RegistryIndex, Version
 from tpuline.specs.progress import Notice, Notify, logged
 from tpuline.specs.vertex_context import VertexContext
-from tpuline.storage import gcs, transfers
+from tpuline.storage import gcs, removal, transfers, uris
 from tpuline.storage.digests import key_of
 from tpuline.storage.manifests import DamagedFileError, parse_manifest, read_manifest
 from tpuline.storage.registry import (
@@ -29,6 +29,7 @@ from tpuline.storage.registry import (
     require_intact_export,
     with_champion,
     with_version,
+    without_version,
 )
 from tpuline.storage.stores import GcsStore
 from tpuline.storage.workspace import EVALUATION_FILE, Workspace
@@ -110,6 +111,40 @@ class VertexRegistry(Registry):
             return with_champion(changed, new)
 
         return self._set_champion(change)
+
+    def needed(self, newest: int) -> set[int]:
+        """Also those that are deployed, have an alias, or that tpuline did not make."""
+        # A list of versions may leave out their deployments.
+        entries = (models.find(self._vertex, version.number) for version in self.versions())
+        held = {entry.number for entry in entries if entry and (entry.in_use or not entry.export)}
+        return super().needed(newest) | held
+
+    def export_addresses(self, numbers: Collection[int]) -> list[str]:
+        addresses = super().export_addresses(numbers)
+        folder, _, own = self._uri.rpartition("/")
+        for name in uris.contents(folder)[1]:  # The indexes of other projects and regions.
+            if name.endswith(".json") and name != own:
+                other = parse_manifest(gcs.read(uri := f"{folder}/{name}"), VertexIndex, uri)
+                addresses += [version.address or "" for version in other.versions]
+        return list(filter(None, addresses))
+
+    def removable(self, kept: Collection[int]) -> list[int]:
+        """Only versions in this bucket whose files no kept version shares."""
+        shared, home = self.export_addresses(kept), f"{self._vertex.home}/"
+        addresses = {version.number: version.address or "" for version in self.versions()}
+        return [n for n, uri in addresses.items() if uri.startswith(home) and uri not in shared]
+
+    def remove(self, number: int, trash: Path) -> None:
+        """The entry in the Model Registry goes last, so a killed cleaning finds the files again."""
+        version = self.version(number)
+        self._update_index(lambda index: without_version(index, number))
+        removal.remove(version.address or "", trash)
+        claims = f"{self._vertex.home}/claims"
+        for name in uris.contents(claims)[1]:
+            if version.model_digest in name:
+                gcs.delete(f"{claims}/{name}")
+        models.delete(self._vertex, number)
+        self._cached_index = None
 
     def _index(self) -> RegistryIndex:
         return self._cached_index or self._read()[0]

@@ -3,36 +3,44 @@
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 from kfp.dsl import Dataset, Input, Metrics, Model, Output
 
 from tpuline.cloud.vertex.registry import open_registry
 from tpuline.components.context import step_context
 from tpuline.components.downloads import download_records
+from tpuline.components.gate.matchup import Matchup
 from tpuline.components.gate.rules import Challenger, Decision, Rival, below_floor
-from tpuline.components.version_comparison import diff_with_version, evaluate_export
 from tpuline.components.wrapping import component
-from tpuline.records.index.builder import index_records
-from tpuline.specs.changes import DataChanges
-from tpuline.specs.comparison import UNFAMILIAR, Distances, Drift
+from tpuline.records.index.builder import index_records as index_records
+from tpuline.specs.changes import DataChanges as DataChanges
+from tpuline.specs.comparison import UNFAMILIAR as UNFAMILIAR
+from tpuline.specs.comparison import Distances as Distances
+from tpuline.specs.comparison import Drift as Drift
 from tpuline.specs.errors import TpulineError
+from tpuline.specs.manifests import EvalMetrics as EvalMetrics
 from tpuline.specs.manifests import (
-    EvalMetrics,
     Evaluation,
     Export,
     Records,
-    TrainedModel,
     Verdict,
     Version,
 )
+from tpuline.specs.manifests import TrainedModel as TrainedModel
 from tpuline.specs.progress import Progress, silent
 from tpuline.specs.results import format_score
 from tpuline.specs.run import GateSpec
 from tpuline.specs.tasks import task_spec
 from tpuline.storage.manifests import MANIFEST, read_manifest
-from tpuline.storage.stores import LocalStore
-from tpuline.storage.workspace import EVALUATION_FILE, RESULTS_FILE, TRAINING_FILE, Workspace
-from tpuline.trainers.example_results import read_results
+from tpuline.storage.registry import Registry
+from tpuline.storage.stores import LocalStore as LocalStore
+from tpuline.storage.workspace import (
+    ANCESTORS_FILE,
+    EVALUATION_FILE,
+    RESULTS_FILE,
+    TRAINING_FILE,
+    Workspace,
+)
+from tpuline.trainers.example_results import read_results as read_results
 
 
 def gate(
@@ -55,7 +63,8 @@ def gate(
         raise TpulineError(
             f"gate.metric: {exported} has no {metric}, only {', '.join(result.metrics)}."
         )
-    champion, final = open_registry(output).champion(), True
+    registry, final = open_registry(output), True
+    champion = registry.champion()
     summary = f"{metric} {format_score(result.metrics[metric])}"
 
     if weakness := below_floor(result, metric, limits):
@@ -72,8 +81,8 @@ def gate(
         )
     else:
         try:
-            comparison = _ChampionComparison(records, data, Workspace.of(output), progress)
-            decision = comparison.decide(exported, result, metric, limits, champion)
+            match = Matchup(exported, records, Workspace.of(output), progress)
+            decision = _against_champion(match, registry, champion, metric, limits)
         except TpulineError as error:
             reason = (
                 f"Cannot compare with the champion, version {champion.number}: {error} Or replace "
@@ -92,72 +101,25 @@ def gate(
     )
 
 
-class _ChampionComparison:
-    """Evaluates registered versions on the new validation records, and applies the rules."""
+def _against_champion(
+    match: Matchup, registry: Registry, champion: Version, metric: str, limits: GateSpec
+) -> Decision:
+    rival, changes = match.rival(registry.download(champion.number), champion.number)
+    if blocked := limits.blocks(changes):
+        return Decision(False, blocked)
 
-    def __init__(self, folder: Path, records: Records, output: Workspace, progress: Progress):
-        self._folder, self._records, self._progress = folder, records, progress
-        self._workspace, self._registry = output, open_registry(output)
-        index = index_records(folder, LocalStore())
-        if index is None:
-            raise TpulineError(f"{folder} lacks some of its files. Convert the data again.")
-        self._index = index
+    def load_reference() -> Rival | None:
+        with suppress(TpulineError):  # One that was deleted must not stop every later run.
+            if number := champion.reference:
+                return match.rival(registry.download(number), number)[0]
+        return None
 
-    def decide(
-        self, exported: Path, result: EvalMetrics, metric: str, limits: GateSpec, champion: Version
-    ) -> Decision:
-        leaked = np.zeros(self._records.examples["validation"], bool)
-        trained = LocalStore().find(exported, TrainedModel, TRAINING_FILE)
-        if trained and trained.analysis:
-            leaked[[leak.position for leak in trained.analysis.leaks]] = True
-        rival, changes = self._rival(champion.number, leaked)
-        if blocked := limits.blocks(changes):
-            return Decision(False, blocked)
-        if (exported / RESULTS_FILE).exists():
-            results = read_results(result.task, exported / RESULTS_FILE)
-        else:
-            results = evaluate_export(exported, self._folder, self._records, {}, silent).results
-        groups = self._index.column("group")[self._index.in_split("validation")]
-
-        def load_reference() -> Rival | None:
-            with suppress(TpulineError):  # One that was deleted must not stop every later run.
-                return self._rival(champion.reference, leaked)[0] if champion.reference else None
-            return None
-
-        decision = Challenger(metric, limits, result, results, groups).decide(rival, load_reference)
-        decision = decision._replace(drift=rival.drift)
-        if changes and changes.by_example:
-            return decision
-        unknown = "Its records are gone, so examples that it was trained on could not be left out."
-        return decision._replace(reason=f"{decision.reason} {unknown}")
-
-    def _rival(self, number: int, leaked: np.ndarray) -> tuple[Rival, DataChanges | None]:
-        export, data = self._registry.download(number), self._records
-        diff = diff_with_version(
-            self._registry, number, self._workspace, data, self._index, remember=True
-        )
-        nothing = np.zeros_like(leaked)
-        changes, trained_on, added = diff or (None, nothing, nothing)
-        renamed, cache = changes.renamed if changes else {}, self._workspace.feature_cache
-        output = evaluate_export(export, self._folder, data, renamed, self._progress, cache)
-        known = {renamed.get(name, name) for name in read_manifest(export, Export).classes}
-        missing_classes, excluded = frozenset(data.classes) - known, trained_on | leaked
-        drift = _drift(number, output.distances, added, excluded)
-        rival = Rival(number, output.metrics, output.results, excluded, missing_classes, drift)
-        return rival, changes
-
-
-def _drift(
-    version: int, distances: np.ndarray | None, added: np.ndarray, excluded: np.ndarray
-) -> Drift | None:
-    def summary(rows: np.ndarray) -> Distances | None:
-        if distances is None or not len(values := distances[rows & ~excluded]):
-            return None
-        median, unfamiliar = round(float(np.median(values)), 3), int((values > UNFAMILIAR).sum())
-        return Distances(images=len(values), median=median, unfamiliar=unfamiliar)
-
-    new = summary(added)
-    return Drift(version=version, known=summary(~added), new=new) if new else None
+    challenger = Challenger(metric, limits, match.metrics, match.results(), match.groups)
+    decision = challenger.decide(rival, load_reference)._replace(drift=rival.drift)
+    if changes and changes.by_example:
+        return decision
+    unknown = "Its records are gone, so examples that it was trained on could not be left out."
+    return decision._replace(reason=f"{decision.reason} {unknown}")
 
 
 def run_task(
@@ -165,9 +127,9 @@ def run_task(
 ) -> bool:
     with step_context("gate", output, run_id) as step:
         spec = GateSpec.model_validate_json(limits)
-        needed = MANIFEST, EVALUATION_FILE, RESULTS_FILE, TRAINING_FILE
+        needed = MANIFEST, EVALUATION_FILE, RESULTS_FILE, TRAINING_FILE, ANCESTORS_FILE
         folder = step.store.download(step.folder(exported), needed)
-        shards = download_records(step, step.folder(records), "validation")
+        shards = download_records(step.store, step.folder(records), step.progress, "validation")
         verdict = gate(folder, shards, spec, step.workspace, step.progress)
         step.store.write(step.run.verdict, verdict)
         artifact.uri = step.store.address(step.run.verdict)

@@ -125,15 +125,8 @@ class Challenger:
         passed, ruling = _pass_and_reason(test, max_drop)
         reason = (
             f"{self.metric} {format_score(test.score)} against {format_score(test.version_score)} "
-            f"for {name}, on the same {test.examples:,} {task.unit}: {ruling}. The difference is "
-            f"{test.difference:+.4f} ({test.low:+.4f} to {test.high:+.4f}): it does "
-            f"better on {test.won:,} and worse on {test.lost:,}."
+            f"for {name}, on the same {test.examples:,} {task.unit}: {ruling}. {test.details()}"
         )
-        if test.excluded:
-            reason += (
-                f" A model was trained on {test.excluded:,} more, or on copies of them, so those "
-                "were left out."
-            )
         losses = [*self._collapsed_classes(rival), *self._collapsed_metrics(rival)]
         if passed and max_drop is None:
             losses += [*self._loss_within_groups(rival, test), *self._loss_on_known_classes(rival)]

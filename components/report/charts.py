@@ -1,16 +1,22 @@
-"""Lays out a training's curves for the page's SVG, which needs no script and no font."""
+"""Lays out curves and scores for a page's SVG, which needs no script and no font."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from tpuline.specs.manifests import TrainedModel
+from tpuline.specs.trials import SearchPlan, Trial, format_value
+from tpuline.specs.tune import Range
 
 WIDTH, HEIGHT = 360, 210
 LEFT, RIGHT, TOP, BOTTOM = 52, 344, 10, 184
 _MAX_POINTS = 400
+# How many fit side by side under a chart.
+_LABEL_CHARACTERS = 48
 
 Points = Sequence[tuple[float, float]]
+# From a value to its position on an axis.
+Scale = Callable[[float], float]
 
 
 class AxisLabel(NamedTuple):
@@ -54,24 +60,65 @@ def curves(trained: TrainedModel) -> Iterator[Chart]:
             yield _chart(title, drawn, trained.best_step)
 
 
+def score_plots(
+    search: SearchPlan, trials: Sequence[tuple[Mapping[str, float], Trial]], best: Trial | None
+) -> Iterator[Chart]:
+    """For each key, the trials' scores against its values. `trials` come with their points."""
+    scored = [
+        (point, trial, trial.metrics[search.metric] or 0)
+        for point, trial in trials
+        if trial.metrics
+    ]
+    if not scored:
+        return
+    y, y_labels = _y_axis([score for _, _, score in scored])
+    for key, values in search.dimensions.items():
+        x, x_labels = _key_axis(values)
+        dots = {trial.number: (x(point[key]), y(score)) for point, trial, score in scored}
+        first = dots.pop(best.number) if best else ()
+        lines = [Line("trials", list(dots.values())), Line("best", [first] if first else [])]
+        yield Chart(key, lines, x_labels, y_labels, None)
+
+
+def _key_axis(values: Range | tuple[Any, ...]) -> tuple[Scale, list[AxisLabel]]:
+    if not isinstance(values, Range):
+        x, room = _scale(-0.5, len(values) - 0.5, LEFT, RIGHT), _LABEL_CHARACTERS // len(values)
+        names = map(format_value, values)
+        short = (
+            name if len(name) <= room else f"\u2026{name[len(name) - room + 1 :]}" for name in names
+        )
+        return x, [AxisLabel(x(position), name) for position, name in enumerate(short)]
+    low, high = values.low, values.high
+    if not values.log:
+        x = _scale(low, high, LEFT, RIGHT)
+        return x, [AxisLabel(x(mark), f"{mark:.3g}") for mark in (low, (low + high) / 2, high)]
+    logs = _scale(math.log(low), math.log(high), LEFT, RIGHT)
+    marks = (low * (high / low) ** (n / 3) for n in range(4))
+    return lambda value: logs(math.log(value)), [
+        AxisLabel(logs(math.log(m)), f"{m:.3g}") for m in marks
+    ]
+
+
+def _scale(low: float, high: float, start: float, end: float) -> Scale:
+    return lambda value: round(start + (end - start) * (value - low) / (high - low), 1)
+
+
+def _y_axis(values: Sequence[float]) -> tuple[Scale, list[AxisLabel]]:
+    marks = _round_numbers(min(values), max(values))
+    y = _scale(marks[0], marks[-1], BOTTOM, TOP)
+    return y, [AxisLabel(y(mark), f"{mark:.4g}") for mark in marks]
+
+
 def _chart(title: str, series: dict[str, Points], kept: int | None) -> Chart:
     all_points = [point for points in series.values() for point in points]
     last = max(step for step, _ in all_points)
     steps = [step for step in _round_numbers(0, last, min_gap=1) if step <= last]
-    values = _round_numbers(min(v for _, v in all_points), max(v for _, v in all_points))
-
-    def x(step: float) -> float:
-        return round(LEFT + (RIGHT - LEFT) * step / last, 1)
-
-    def y(value: float) -> float:
-        return round(BOTTOM - (BOTTOM - TOP) * (value - values[0]) / (values[-1] - values[0]), 1)
-
+    x, (y, y_labels) = _scale(0, last, LEFT, RIGHT), _y_axis([value for _, value in all_points])
     lines = []
     for name, points in series.items():
         thinned = [*points[: -1 : math.ceil(len(points) / _MAX_POINTS)], points[-1]]
         lines.append(Line(name, [(x(step), y(value)) for step, value in thinned]))
     x_labels = [AxisLabel(x(step), f"{step:,.0f}") for step in steps]
-    y_labels = [AxisLabel(y(value), f"{value:.4g}") for value in values]
     return Chart(title, lines, x_labels, y_labels, x(kept) if kept else None)
 
 

@@ -56,6 +56,7 @@ def _text(result: RunResult) -> str:
     rows = {
         "Data": result.data_changes and result.data_changes.summary(),
         "Metrics": result.metrics and result.scores(),
+        "Best": result.best and " ".join(result.best.arguments()),
         "Version": result.version,
         "Cost": result.cost_usd and f"{result.cost_usd}, as an estimate",
         "Run": result.run_id,

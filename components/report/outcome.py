@@ -71,7 +71,7 @@ class _Ending(NamedTuple):
 def collect_report_data(name: str, step: StepContext, cause: str | None) -> ReportData:
     workspace, run, store, jobs = step.workspace, step.run, step.store, step.end_jobs()
     steps, plan = run.steps(), run.plan()
-    timeline = tuple(_summary(key, steps.get(key), cause) for key in STEPS)
+    timeline = tuple(step_summary(key, steps.get(key), cause) for key in STEPS)
     ending = _failure(timeline) or _decision(step, plan, steps, cause)
     source_run = workspace.run(ending.made_by or run.id)
     evaluation = store.find(run.evaluation, Evaluation)
@@ -103,6 +103,7 @@ def collect_report_data(name: str, step: StepContext, cause: str | None) -> Repo
         comparison=verdict.comparison if verdict else None,
         data_changes=inventory.data_changes if inventory else None,
         steps=evaluation.steps if evaluation else 0,
+        warm_start=start.version if (start := trained and trained.recipe.warm_start) else None,
         hardware=trained.hardware if trained else None,
         input_wait=trained.input_wait if trained else None,
         version=ending.version,
@@ -150,7 +151,7 @@ def failed_report_result(name: str, step: StepContext, error: Exception) -> RunR
     )
 
 
-def _summary(name: str, record: StepRecord | None, cause: str | None) -> StepSummary:
+def step_summary(name: str, record: StepRecord | None, cause: str | None) -> StepSummary:
     if record is None:
         return StepSummary(name=name, status="skipped")
     if record.status == "running":

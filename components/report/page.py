@@ -34,7 +34,7 @@ class Interval(NamedTuple):
     high: float
 
 
-def render(data: ReportData) -> str:
+def render_template(name: str, **values: object) -> str:
     # Escaping keeps file and class names as text.
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
@@ -49,6 +49,10 @@ def render(data: ReportData) -> str:
     )
     environment.filters["metric_label"] = _metric_label
     environment.tests["kind"] = lambda section, kind: type(section).__name__ == kind
+    return environment.get_template(name).render(layout=charts, **values)
+
+
+def render(data: ReportData) -> str:
     validation = data.evaluation.validation if data.evaluation else None
     confusion = validation.confusion if validation else {}
     confusions = [
@@ -60,7 +64,8 @@ def render(data: ReportData) -> str:
     findings: dict[tuple[str, str], list[Finding]] = {}
     for finding in sorted(data.findings, key=Finding.rank):
         findings.setdefault((finding.action, finding.kind), []).append(finding)
-    return environment.get_template("page.html.jinja").render(
+    return render_template(
+        "page.html.jinja",
         data=data,
         result=data.result,
         validation=validation,
@@ -69,7 +74,6 @@ def render(data: ReportData) -> str:
         metric=validation and _metric(data, validation),
         intervals=list(_intervals(data)),
         changes=data.result.data_changes,
-        layout=charts,
         curves=list(charts.curves(data.trained)) if data.trained else [],
         matrix=confusion if len(confusion) <= _MAX_CLASSES_IN_MATRIX else None,
         confusions=sorted(confusions, key=lambda confusion: -confusion[2])[:_MAX_CONFUSIONS],
@@ -135,6 +139,8 @@ def _lineage(data: ReportData) -> Iterator[tuple[str, object]]:
         recipe = trained.recipe
         yield "Network", recipe.describe_model()
         yield "Initial weights", plan and plan.weights
+        start = recipe.warm_start
+        yield "Warm start", start and f"from version {start.version}, digest {start.digest}"
         steps = f"{trained.steps:,} steps of {recipe.batch_size:,}"
         rate = f"{recipe.optimizer} at a peak learning rate of {recipe.learning_rate:g}"
         yield "Training", f"{steps}; {rate}; seed {recipe.seed}"

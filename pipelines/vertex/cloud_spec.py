@@ -73,7 +73,8 @@ def for_steps(spec: RunSpec, vertex: VertexContext) -> RunSpec:
     beam = spec.data.beam and _cloud_beam(spec.data.beam, vertex)
     data = spec.data.model_copy(update={"beam": beam})
     changes = {"data": data, "train": job_train_spec(spec, vertex), "cloud": vertex.cloud}
-    return spec.model_copy(update={**changes, "output": str(SCRATCH), "schedule": None})
+    unused = dict.fromkeys(("schedule", "tune"))
+    return spec.model_copy(update={**changes, **unused, "output": str(SCRATCH)})
 
 
 def _cloud_beam(beam: BeamSpec, vertex: VertexContext) -> BeamSpec:

@@ -16,7 +16,7 @@ from tpuline.specs.serving import is_prebuilt
 
 # The one check of `doctor` that needs no network. Google adds regions, so it may be ignored.
 REGION_CHECK = "accelerator"
-_MIN_JOB_SECONDS = 300
+MIN_JOB_SECONDS = 300
 
 
 def require_region_and_cron(spec: RunSpec, ignore: Collection[str]) -> None:
@@ -36,7 +36,7 @@ def require_trainable(spec: RunSpec) -> None:
     cloud = spec.cloud or CloudSpec()
     machine = machine_for(cloud.accelerator)
     _require_compatible(spec.train, machine)
-    if (seconds := timeout_seconds(cloud)) < _MIN_JOB_SECONDS:
+    if (seconds := timeout_seconds(cloud)) < MIN_JOB_SECONDS:
         raise InvalidInputError(
             f"cloud.max_cost_usd: it buys {seconds} seconds of {machine.name}, too little to "
             "start up and train. Raise it, or choose a smaller accelerator."

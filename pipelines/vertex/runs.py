@@ -47,7 +47,9 @@ class CloudRun(RunFolder):
             raise InvalidInputError(f"Vertex AI no longer has run {self.id} or its log.")
         since, printed = job.created, set()
         while job:
-            training_ids = (training.id for training in custom_jobs.of_run(self._vertex, self.id))
+            training_ids = (
+                j.id for run in self._run_ids() for j in custom_jobs.of_run(self._vertex, run)
+            )
             for line in logs.read(self._vertex, [*job.step_jobs, *training_ids], since):
                 if line.id not in printed:
                     printed.add(line.id)
@@ -77,7 +79,12 @@ class CloudRun(RunFolder):
 
     def _cancel_training(self) -> bool:
         """Cancel the run's training jobs. Returns true if one is still alive."""
-        return any(job.alive for job in custom_jobs.cancel_all(self._vertex, self.id))
+        jobs = [job for run in self._run_ids() for job in custom_jobs.cancel_all(self._vertex, run)]
+        return any(job.alive for job in jobs)
+
+    def _run_ids(self) -> list[str]:
+        """The ids that its training jobs are labelled with."""
+        return [self.id, *(trial.id for trial in self.trials())]
 
     def final_result(self, spec: RunSpec) -> RunResult:
         """The result of a run that has ended. Vertex AI skips a cancelled run's report step."""

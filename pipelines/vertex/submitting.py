@@ -19,6 +19,7 @@ from tpuline.pipelines.vertex.check_result import Check
 from tpuline.pipelines.vertex.data_upload import Upload
 from tpuline.pipelines.vertex.doctor import Doctor
 from tpuline.pipelines.vertex.quota_checks import check_step_quota
+from tpuline.pipelines.vertex.search_plan import plan_trials, variants_for_steps
 from tpuline.records.images.decoder import has_image_ending
 from tpuline.records.images.splits import DEFAULT_SHARE
 from tpuline.records.sources.archives import ARCHIVE_ENDINGS
@@ -28,6 +29,7 @@ from tpuline.specs.errors import InvalidInputError, TpulineError
 from tpuline.specs.loader import anchored
 from tpuline.specs.progress import Notice, Notify, Progress, logged, silent
 from tpuline.specs.run import RunSpec
+from tpuline.specs.search_space import Search
 from tpuline.specs.tasks import task_spec
 from tpuline.specs.vertex_context import VertexContext
 from tpuline.storage import gcs
@@ -58,6 +60,7 @@ def prepare(
     spec_args: Sequence[str] = ("SPEC",),
     base: Path | None = None,
     promote: bool = True,
+    search: Search | None = None,
     progress: Progress = silent,
     notify: Notify = logged,
 ) -> Submission:
@@ -65,6 +68,7 @@ def prepare(
 
     `ignore` names checks of `doctor` that may fail. `spec_args` are the command line's spec and
     overrides, for suggested commands. `base` is the spec's folder, if not the working one.
+    With a `search`, the run is that search, and `spec` is the search's own.
     """
     spec = anchored(spec, Path.cwd())
     vertex = cloud_spec.resolve_context(spec)
@@ -75,16 +79,20 @@ def prepare(
         notify(Notice(f"train.checkpoints is local, so the job uses {vertex.home}/models."))
     preflight.require_offered(vertex.cloud, ignore)
 
-    def plan(size: KnownSize | None) -> Plan:
-        cloud = _for_planning(spec, vertex)
-        return _require_fit(plan_training(cloud, examples, progress, notify, size))
+    def plan(one: RunSpec, size: KnownSize | None) -> Plan:
+        cloud, count = _for_planning(one, vertex), examples or (size and size.examples) or None
+        return _require_fit(plan_training(cloud, count, progress, notify, size))
 
     # Planning for remote data lists the bucket, so it waits until the checks have passed.
-    planned = None if in_bucket(spec.data.source) else plan(None)
+    planned = None if in_bucket(spec.data.source) else plan(spec, None)
     inputs = model_inputs.collect_model_inputs(spec.task, spec.model)
+    space, variant_inputs = variants_for_steps(search, vertex) if search else (None, [])
     checks = list(doctor.run_checks())
     _require_passed(checks, ignore)
-    planned = planned or plan(_measure_source(spec))
+    size = KnownSize() if planned else _measure_source(spec)
+    planned = planned or plan(spec, size)
+    if search:
+        planned = plan_trials(search, planned, size, plan)
     assert planned.estimate
     try:
         quotas = doctor.quotas
@@ -97,9 +105,12 @@ def prepare(
     max_cores = cores.limit if cores and cores.limit >= 0 else None
     vertex = cloud_spec.with_budget(_pin_images(vertex), planned.estimate, max_cores)
     upload = data_upload.upload(spec, vertex, base or Path.cwd(), progress)
-    inputs.upload(vertex, progress)
+    for files in (inputs, *variant_inputs):
+        files.upload(vertex, progress)
     moved = upload.apply(spec).model_copy(update={"model": inputs.model})
-    pipeline = compile_pipeline(cloud_spec.for_steps(moved, vertex), vertex, promote=promote)
+    pipeline = compile_pipeline(
+        cloud_spec.for_steps(moved, vertex), vertex, promote=promote, search=space
+    )
     return Submission(vertex, planned, checks, upload, YAML(typ="safe").load(pipeline))
 
 

@@ -43,7 +43,7 @@ _SOURCE_SPECIFIC_KEYS = {
 def scan_images(
     task_data: "ImageTaskData", data: ImageDataSpec, context: ScanContext
 ) -> ScanResult:
-    task, cache, progress, hosts, evaluation_only = context
+    task, cache, progress, hosts, evaluation_only, tuning, _ = context
     source = data.source if "://" in data.source else os.path.abspath(data.source)
     listing = task_data.list_files(data, context)
     groups = splits.find_groups(listing, data.group)
@@ -75,8 +75,16 @@ def scan_images(
         with_leaks = _class_counts(classes, examples)
         if problem := task_data.why_untrainable(source, classes, with_leaks, own_split):
             raise InvalidInputError(problem, listing.findings)
-        examples, warnings = duplicates.drop_leaks(examples, copies)
-        counts, shards = _class_counts(classes, examples), usable_shards(listing, examples, hosts)
+        if tuning:
+            examples = splits.tuning_examples(examples, copies.groups)
+            counts = _class_counts(classes, examples)
+            if problem := task_data.why_untrainable(source, classes, counts, False):
+                cause = "A search holds out a fifth of the training split, which leaves too little."
+                raise InvalidInputError(f"{cause} {problem}", listing.findings)
+        else:
+            examples, warnings = duplicates.drop_leaks(examples, copies)
+            counts = _class_counts(classes, examples)
+            shards = usable_shards(listing, examples, hosts)
         warnings += class_balance.class_warnings(source, classes, counts, task_data.labelled_unit)
     sizes = Counter(example.split for example in examples)
     summary = ScanSummary(
@@ -88,6 +96,7 @@ def scan_images(
         first_label=listing.numbering.first_label if listing.numbering else 1,
         max_side=data.max_side,
         hosts=hosts,
+        tuning=tuning,
         task=task,
         class_ids=listing.numbering.ids if listing.numbering else (),
         image_stats=_image_stats(examples),

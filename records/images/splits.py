@@ -1,8 +1,9 @@
 """Holds out validation examples by their content, or by their group."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from tpuline.records.images.examples import Example
 from tpuline.records.sources.listing import Candidate, Listing
 from tpuline.specs.dataset import Split
 from tpuline.specs.errors import InvalidInputError
@@ -26,6 +27,25 @@ def is_held_out(digest: str, share: float) -> bool:
 def automatic_split(content_key: str, group: str | None, share: float) -> Split:
     key = digest_bytes(group.encode(errors="surrogatepass")) if group else content_key
     return "validation" if is_held_out(key, share) else "train"
+
+
+def tuning_digest(digest: str) -> str:
+    """What `is_held_out` gets for a search's own split. It is independent of the first split."""
+    return digest_bytes(f"tuning {digest}".encode(errors="surrogatepass"))
+
+
+def tuning_examples(examples: Sequence[Example], copies: Iterable[Sequence[int]]) -> list[Example]:
+    """The training examples, with a share moved to validation. `copies` are lists of positions."""
+    splits: dict[int, Split] = {}
+    for position, example in enumerate(examples):
+        if example.split == "train":
+            digest = tuning_digest(example.group or example.content_key)
+            splits[position] = "validation" if is_held_out(digest, DEFAULT_SHARE) else "train"
+    for positions in copies:
+        if any(splits.get(position) == "train" for position in positions):
+            for leaked in [p for p in positions if splits.get(p) == "validation"]:
+                del splits[leaked]
+    return [examples[position]._replace(split=split) for position, split in splits.items()]
 
 
 def find_groups(listing: Listing, key: str | None) -> list[str | None]:

@@ -47,6 +47,7 @@ class ImageTaskData(TaskData[ImageDataSpec]):
 
     labelled_unit = "image"
     """What the class counts count, in the singular."""
+    can_tune = True
 
     @abstractmethod
     def why_untrainable(

@@ -32,7 +32,7 @@ def diff_indexes(old: ExampleIndex, new: ExampleIndex, version: int) -> IndexDif
     changes = _count_changes(old, new, data.pair_labels(old, new, matches), version)
     added = np.ones(len(new), bool)
     added[matches.new] = False
-    trained_on, validation = _trained_on(old, new, matches), new.in_split("validation")
+    trained_on, validation = find_trained_on(old, new, matches), new.in_split("validation")
     return IndexDiff(with_alarms(changes, data.label_name), trained_on, added[validation])
 
 
@@ -76,7 +76,8 @@ def diff_class_counts(
     return with_alarms(changes)
 
 
-def _trained_on(old: ExampleIndex, new: ExampleIndex, matches: Matches) -> np.ndarray:
+def find_trained_on(old: ExampleIndex, new: ExampleIndex, matches: Matches) -> np.ndarray:
+    """For each validation example of `new`, True if `old` has it, or its group, in training."""
     trained, validation = old.in_split("train"), new.in_split("validation")
     matched = matches.new[trained[matches.old]]
 

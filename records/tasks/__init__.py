@@ -9,8 +9,9 @@ from __future__ import annotations
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from tpuline.specs.data import BaseDataSpec
@@ -43,6 +44,10 @@ class ScanContext(NamedTuple):
     """How many machines will read the shards."""
     evaluation_only: bool = False
     """If true, every example goes to the validation split."""
+    tuning: bool = False
+    """If true, only the training split is used, and a part of it is held out for validation."""
+    assets: Mapping[str, bytes] = MappingProxyType({})
+    """The champion's `warm_start_assets` by name, to use in place of new ones."""
 
 
 class Starter(NamedTuple):
@@ -68,6 +73,12 @@ class TaskData(ABC, Generic[D]):
     """True if any folder could be this task's data, so that its errors are the least telling."""
     label_name = "label"
     """What messages call an example's label."""
+    warm_start_assets: tuple[str, ...] = ()
+    """The assets that say what a model's rows stand for. Exports keep them, for warm starts."""
+    reuses_assets = False
+    """True if a warm start's scan gets the champion's, as `ScanContext.assets`."""
+    can_tune = False
+    """True if `scan` follows `ScanContext.tuning`."""
 
     @abstractmethod
     def list_files(self, data: D, context: ScanContext) -> Listing:

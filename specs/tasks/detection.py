@@ -86,6 +86,15 @@ class DetectionRecipe(ImageRecipe):
     def trains_batch_norms(self) -> bool:
         return not (self.frozen_backbone or self.detector.fixed_norms)
 
+    def backbone(self) -> tuple[str, int]:
+        return self.detector.backbone, self.info.stages
+
+    def network(self) -> dict[str, Any]:
+        settings = self.detector.model_dump(include={"backbone", "channels"})
+        # The number of SSD's feature maps depends on the image's size.
+        size = {} if self.info.masks else {"image_size": self.image_size}
+        return {"model": self.architecture, **settings, **size}
+
     def describe_model(self) -> str:
         return f"{self.architecture} on {self.detector.backbone} at {self.image_size} pixels"
 
@@ -201,7 +210,7 @@ class Detection(ImageTaskSpec):
         if not model.weights:
             return None
         stages = DETECTORS[model.name].stages
-        return WeightsRequest(model.weights, _backbone(model), "backbone", stages, any_format=True)
+        return WeightsRequest(model.weights, _backbone(model), "backbone", stages, takes_tf1=True)
 
     def defaults_for(self, model: ImageModelSpec, start: Start) -> TrainingDefaults:
         detector, defaults = DETECTORS[model.name], super().defaults_for(model, start)

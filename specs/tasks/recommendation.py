@@ -91,6 +91,9 @@ class RecommenderSettings(FrozenModel):
 class RecommendationRecipe(Recipe):
     recommender: RecommenderSettings
 
+    def network(self) -> dict[str, Any]:
+        return {"model": self.architecture, "channels": self.recommender.channels}
+
 
 _PRESETS: dict[str, Preset] = {
     "ncf-small": {

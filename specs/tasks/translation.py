@@ -149,6 +149,10 @@ class TranslationRecipe(Recipe):
     def info(self) -> TranslatorInfo:
         return TRANSLATORS[self.architecture]
 
+    def network(self) -> dict[str, Any]:
+        settings = self.translator.model_dump(include={"vocabulary", "layers", "channels"})
+        return {"model": self.architecture, **settings}
+
 
 _WMT = {"vocabulary_size": 33_708, "max_length": 256, "bleu": "mlperf"}
 _TRANSFORMER = {

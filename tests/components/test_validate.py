@@ -5,8 +5,9 @@ from pictures import write_classes, write_colours
 from projects import make_spec
 
 from tpuline.components.convert import convert
+from tpuline.components.run_plan import plan_run
 from tpuline.components.train import train
-from tpuline.components.validate import plan_run, validate
+from tpuline.components.validate import validate
 from tpuline.specs import InvalidInputError
 from tpuline.storage.registry import Registry
 

@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cloud_limits
@@ -102,7 +103,8 @@ class Machines:
                         start_new_session=True,
                     )
                 )
-            self._of[owner.name] = self.running[name] = processes
+            self.running[name] = processes
+            self._of.setdefault(owner.name, []).extend(processes)
             self.started.append(name)
         for process in processes:
             self._thread(lambda process=process: self._listen(process, name, log_id))
@@ -314,6 +316,12 @@ class _Pipeline:
             if values[asked[1]] is not True:
                 return {}
         component = self._spec["components"][task["componentRef"]["name"]]
+        if loop := task.get("parameterIterator"):
+            limit = int(task.get("iteratorPolicy", {}).get("parallelismLimit", 0)) or None
+            turns = [{**values, loop["itemInput"]: n} for n in json.loads(loop["items"]["raw"])]
+            with ThreadPoolExecutor(limit) as pool:  # A failure cancels the turns that are left.
+                list(pool.map(lambda turn: self._component(name, component, turn, files), turns))
+            return {}
         for _ in range(int(task.get("retryPolicy", {}).get("maxRetryCount", 0))):
             with contextlib.suppress(_TaskError):
                 return self._component(name, component, values, files)

@@ -11,13 +11,20 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from cloud_basics import ApiError, as_pb
 from cloud_machines import Machines
+from cloud_metadata import Metadata
 from cloud_project import Project
 from cloud_vertex import Vertex
 from google.api_core import path_template
 from google.protobuf import json_format
 
 _SERVICES = {
-    "aiplatform_v1": ("pipeline_service", "job_service", "model_service", "schedule_service"),
+    "aiplatform_v1": (
+        "pipeline_service",
+        "job_service",
+        "model_service",
+        "schedule_service",
+        "metadata_service",
+    ),
     "artifactregistry_v1": ("artifact_registry",),
     "cloudquotas_v1": ("cloud_quotas",),
     "devtools.cloudbuild_v1": ("cloud_build",),
@@ -141,6 +148,7 @@ class CloudServer(ThreadingHTTPServer):
         """The server's own, which fail the test."""
         self.project = Project(self)
         self.vertex = Vertex(self)
+        self.metadata = Metadata()
         self.machines = Machines(self, folder)
 
     def asked(self, method):
@@ -154,7 +162,8 @@ class CloudServer(ThreadingHTTPServer):
             fault()
         elif fault and fault != "lost":
             raise ApiError(*((fault, "As ordered") if isinstance(fault, int) else fault))
-        handler = getattr(self.vertex, method, None) or getattr(self.project, method)
+        services = self.vertex, self.metadata, self.project
+        [handler] = (getattr(one, method) for one in services if hasattr(one, method))
         with self.lock:
             answer = handler(request)
             text = "{}" if answer is None else json_format.MessageToJson(as_pb(answer))

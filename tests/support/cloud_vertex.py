@@ -130,6 +130,12 @@ class Vertex:
     def CancelPipelineJob(self, request):
         self._cancel(lookup(self.pipelines, request.name))
 
+    def DeletePipelineJob(self, request):
+        job = lookup(self.pipelines, request.name)
+        require(state(job) in _ENDED, "It is still running.")
+        del self.pipelines[job.name]
+        return operations_pb2.Operation(name=f"{request.name}/operations/1", done=True)
+
     def _cancel(self, job):
         require(state(job) not in (*_ENDED, "CANCELLING"), f"It is {state(job)}.")
         move(job, "CANCELLING")
@@ -234,6 +240,14 @@ class Vertex:
         self._advance()
         found = lookup(self.models, request.name)
         return paged(request, found, types().ListModelVersionsResponse, "models")
+
+    def DeleteModelVersion(self, request):
+        require(re.search(r"@\d+$", request.name), "The name needs a version id")
+        version = self.GetModel(request)
+        require("default" not in version.version_aliases, "The default version cannot be deleted")
+        require(not version.deployed_models, "The version is deployed")
+        self.models[version.name].remove(version)
+        return operations_pb2.Operation(name=f"{version.name}/operations/1", done=True)
 
     def MergeVersionAliases(self, request):
         require(re.search(r"@\d+$", request.name), "The name needs a version id")

@@ -125,4 +125,5 @@ def copy_of(folder, parent):
 def flip_a_bit(path):
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1
+    path.chmod(0o644)  # A file that is stored once for several folders is read-only.
     path.write_bytes(content)

@@ -24,11 +24,11 @@ _MAX_FEATURE_BYTES = 4 << 30
 
 
 def on_features(
-    pixels: Workload,
     folder: Path,
     records: Records,
     recipe: ClassifierRecipe,
     multi_hot: bool,
+    pixels: Workload,
     context: TrainContext,
 ) -> Workload:
     """The workload that trains the same head as `pixels` does, or `pixels` where it cannot."""
@@ -60,7 +60,10 @@ def on_features(
 
     def build() -> keras.Model:
         keras.utils.set_random_seed(recipe.seed)
-        return build_head(recipe, len(records.classes), width)
+        head = build_head(recipe, len(records.classes), width)
+        if recipe.warm_start:
+            head.set_weights([weight.numpy() for weight in model.weights[-len(head.weights) :]])
+        return head
 
     def finish(head: keras.Model, outputs: Sequence[Any], destination: Path) -> Finished:
         assert pixels.finish

@@ -1,6 +1,5 @@
 """The `TaskModel` base of tasks that label whole images."""
 
-import dataclasses
 import functools
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,9 +23,11 @@ from tpuline.trainers.classifiers.calibration import calibrate
 from tpuline.trainers.classifiers.features import FeatureExtractor, Images
 from tpuline.trainers.classifiers.head_training import on_features
 from tpuline.trainers.classifiers.mistakes import Mistake, analyse_errors
+from tpuline.trainers.classifiers.warm_start import carry_over
 from tpuline.trainers.engines.tensorflow_engine import forward_step
 from tpuline.trainers.example_results import ExampleResults
 from tpuline.trainers.tasks import (
+    Champion,
     EvalOutput,
     ExportPredictor,
     ExportRunner,
@@ -116,7 +117,7 @@ class ClassifierTask(TaskModel):
             thresholds = objective.thresholds(logits / (temperature or 1), labels)
             return Finished(model, temperature, thresholds)
 
-        pixels = Workload(
+        return Workload(
             build=self.seeded_build(recipe, len(records.classes), init),
             freeze=network.freeze_backbone,
             loss=objective.loss,
@@ -130,9 +131,13 @@ class ClassifierTask(TaskModel):
             finish=finish if architecture or multi_hot else None,
             cpu_bfloat16=isinstance(architecture, ResNet | VisionTransformer)
             and recipe.image_size >= PHOTO_SIZE,
+            prepare=functools.partial(on_features, folder, records, recipe, multi_hot),
         )
-        prepare = functools.partial(on_features, pixels, folder, records, recipe, multi_hot)
-        return dataclasses.replace(pixels, prepare=prepare)
+
+    def warm_start(
+        self, model: keras.Model, champion: Champion, folder: Path, records: Records
+    ) -> None:
+        carry_over(model, champion, records.classes)
 
     def batch_shapes(
         self, recipe: ClassifierRecipe, classes: int, eval_batch_size: int

@@ -15,8 +15,7 @@ from tpuline.trainers.weights.model_init import custom_model_of
 def load_keras_model(folder: Path, trained: TrainedModel) -> keras.Model:
     if damaged := first_damaged_file(folder, {KERAS_FILE: trained.digest, **trained.extra_files}):
         raise TpulineError(
-            f"{damaged} is missing or has changed since training. "
-            "Run again to have it rebuilt from its checkpoint."
+            f"{damaged} is missing or has changed since training. Run again to have it remade."
         )
     task = task_model(trained.recipe.task)  # Importing the task registers its Keras classes.
     custom = custom_model_of(trained.recipe, trained.code)

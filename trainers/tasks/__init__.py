@@ -60,6 +60,17 @@ class ExportPredictor(NamedTuple):
 Predictor = KerasPredictor | ExportPredictor
 
 
+class Champion(NamedTuple):
+    """The registered model that a warm start begins from."""
+
+    model: keras.Model
+    trained: TrainedModel
+    classes: Sequence[str]
+    """Its classes in its own order, under the names that the new records give them."""
+    folder: Path
+    """It holds the task's `warm_start_assets`."""
+
+
 class ErrorAnalysis(NamedTuple):
     """A model's mistakes: all of them as a table, and a few as samples for the report."""
 
@@ -134,6 +145,14 @@ class TaskModel(ABC):
         self, runner: ExportRunner, names: Sequence[str], inputs: Sequence[bytes]
     ) -> Iterable[Prediction]:
         """A prediction for each of `inputs`. `names` are what the user knows them by."""
+
+    def warm_start(
+        self, model: keras.Model, champion: Champion, folder: Path, records: Records
+    ) -> None:
+        """Copy the champion's weights into `model`. Override it if rows must be matched by name."""
+        from tpuline.trainers.warm_start import copy_weights
+
+        copy_weights(champion.model, model)
 
     def seeded_build(
         self, recipe: Any, classes: int, init: ModelInit | None

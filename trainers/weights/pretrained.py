@@ -76,8 +76,8 @@ def find_pretrained(request: WeightsRequest, local_path: Path | None = None) -> 
         path = path / WEIGHTS_FILE if path.is_dir() else path
         if not path.is_file():
             raise InvalidInputError(
-                f"model.weights: {path} does not exist. Give the path of a .safetensors file, or a "
-                f"hub name such as {example_weights(request.backbone)}."
+                f"model.weights: {path} does not exist. Give the path of a .safetensors file or of "
+                f"a tpuline export, or a hub name such as {example_weights(request.backbone)}."
             )
         architecture, normalisation = read_config(request, functools.partial(_file_beside, path))
     _check_tensors(path, request, architecture)
@@ -126,13 +126,15 @@ def _unreadable_error(path: Path, request: WeightsRequest, error: Exception) -> 
         advice = "Save its state_dict with safetensors.torch.save_file, and give that file."
     elif path.suffix in (".h5", ".keras"):
         problem = "a Keras weights file" if path.suffix == ".h5" else "a Keras model"
-        advice = "For Keras's weights, give a .h5 file and a model.name such as keras.ResNet50."
-        if request.any_format:
-            advice = "If tpuline trained it, give the folder of its export instead."
+        advice = "If tpuline trained it, give the folder of its export instead."
+        if request.key == "name":
+            advice += (
+                " For Keras's weights, give a .h5 file and a model.name such as keras.ResNet50."
+            )
     else:
         problem = f"damaged or is not a safetensors file ({error})"
         advice = "If it is a copy of such a file, download or copy it again."
-    others = ", a tpuline export or a TensorFlow 1 checkpoint" if request.any_format else ""
+    others = ", a TensorFlow 1 checkpoint" * request.takes_tf1 + " or a tpuline export"
     is_transformer = isinstance(ARCHITECTURES[request.backbone], VisionTransformer)
     library = "transformers'" if is_transformer else "timm's"
     return InvalidInputError(

@@ -55,7 +55,7 @@ _Writer = ShardWriter[RecommendationData]
 class RecommendationRecords(PreparedTaskData[RecommendationData]):
     """Evaluation needs the same records as training: each user's history and last item."""
 
-    init_order = 3
+    init_order, warm_start_assets, can_tune = 3, (USERS_FILE, ITEMS_FILE), True
 
     def find_files(self, data: RecommendationData, context: ScanContext) -> Listing:
         listing = Listing()
@@ -105,6 +105,8 @@ def _write_shards(
     order = _in_time_order(rows, writer)
     is_dislike = find_dislikes(rows.ratings[order], writer)
     order, dislikes = _without_inactive_users(rows, order[~is_dislike], writer), order[is_dislike]
+    if writer.tuning:
+        order = _without_last_items(rows.users[order], order, data.source)
     users, user_ids = _renumbered(rows.users[order], rows.user_ids)
     items, item_ids = _renumbered(rows.items[order], rows.item_ids)
     ends = np.cumsum(np.bincount(users)) - 1
@@ -163,6 +165,19 @@ def _without_inactive_users(rows: Interactions, order: np.ndarray, writer: _Writ
         writer.findings.exclude(writer.data.source, "few_interactions", detail)
     kept: np.ndarray = order[(counts >= minimum)[users]]
     return kept
+
+
+def _without_last_items(users: np.ndarray, order: np.ndarray, source: str) -> np.ndarray:
+    """For a search: drop the items that the gate is evaluated on, so that the ones before are."""
+    counts = np.bincount(users)
+    kept = (counts > 2)[users] & np.r_[users[1:] == users[:-1], False]
+    if not kept.any():
+        raise InvalidInputError(
+            f"data.source: no user of {source} has 3 items, and a search needs that many: it holds "
+            "out the last but one. Add interactions."
+        )
+    remaining: np.ndarray = order[kept]
+    return remaining
 
 
 def _renumbered(numbers: np.ndarray, ids: list[str]) -> tuple[np.ndarray, list[str]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import xxhash
 
-from tpuline.records.images.splits import is_held_out
+from tpuline.records.images.splits import is_held_out, tuning_digest
 from tpuline.records.row_findings import quoted
 from tpuline.records.tasks.translation.corpus_files import Writer
 from tpuline.records.tasks.translation.pairs import Pair
@@ -67,6 +67,20 @@ class DiskShuffler:
             bucket.write_bytes(b"".join(kept))
             self.count += len(kept)
             self._writer.progress(ProgressEvent("sorting", done, total, "pairs"))
+
+    def hold_out_for_tuning(self) -> list[Pair]:
+        """Take a share of the pairs out of training, and return them."""
+        share, held_out = min(_VALIDATION_SHARE, _MAX_HELD_OUT / max(1, self.count)), []
+        for bucket in self._buckets:
+            kept = []
+            for pair in self._read(bucket):
+                if is_held_out(tuning_digest(_split_key(pair)), share):
+                    held_out.append(pair)
+                else:
+                    kept.append(self._encode(pair))
+            bucket.write_bytes(b"".join(kept))
+        self.count -= len(held_out)
+        return held_out
 
     def __iter__(self) -> Iterator[Pair]:
         for bucket in self._buckets:

@@ -81,8 +81,10 @@ def write_for_training(corpora: dict[Split, Corpus], writer: Writer) -> WrittenD
         shuffler.fill(read_pairs(corpora["train"], writer))
         writer.findings.require_few_unreadable(shuffler.count + sum(map(len, held_out.values())))
         shuffler.filter_and_split(held_out)
+        if writer.tuning:
+            held_out = {"validation": shuffler.hold_out_for_tuning()}
         _require_pairs(shuffler.count, len(held_out["validation"]), own_split, writer)
-        model = _learn_vocabulary(shuffler, data)
+        model = writer.assets.get(VOCABULARY_FILE) or _learn_vocabulary(shuffler, data)
         vocabulary = SentencePieceProcessor(model_proto=model)
         examples: dict[Split, int] = {"train": 0}
         indexer = PairIndexer()

@@ -16,6 +16,7 @@ from tpuline.records.tasks.translation.shards import (
     write_for_evaluation,
     write_for_training,
 )
+from tpuline.records.tasks.translation.text import VOCABULARY_FILE
 from tpuline.specs.dataset import Split
 from tpuline.specs.manifests import Records
 from tpuline.specs.tasks.translation import DEFAULT_LENGTH, CorpusStats, TranslationData
@@ -35,6 +36,7 @@ class _CorpusListing(Listing):
 
 class TranslationRecords(PreparedTaskData[TranslationData]):
     init_order, label_name = 4, "translation"  # Last, since any table of text could be sentences.
+    warm_start_assets, reuses_assets, can_tune = (VOCABULARY_FILE,), True, True
 
     def find_files(self, data: TranslationData, context: ScanContext) -> Listing:
         listing, needs_training = _CorpusListing(), not context.evaluation_only

@@ -18,6 +18,7 @@ from tpuline.trainers import input_pipeline
 from tpuline.trainers.backbones import load_by_name
 from tpuline.trainers.engines.tensorflow_engine import forward_step
 from tpuline.trainers.tasks import (
+    Champion,
     EvalOutput,
     ExportPredictor,
     ExportRunner,
@@ -34,6 +35,8 @@ from tpuline.trainers.tasks.detection.metrics import compute_metrics, metric_nam
 from tpuline.trainers.tasks.detection.model import Detector, DetectorConfig
 from tpuline.trainers.tasks.detection.results import Results
 from tpuline.trainers.tasks.detection.ssd import Ssd
+from tpuline.trainers.tasks.detection.warm_start import class_rows
+from tpuline.trainers.warm_start import copy_weights, match_names
 from tpuline.trainers.weights.model_init import ModelInit
 from tpuline.trainers.weights.pretrained import Pretrained
 from tpuline.trainers.workload import SINGLE_HOST, Batch, Workload
@@ -84,6 +87,12 @@ class DetectionTask(TaskModel):
                 inputs.eval_batches, folder, records, "validation", recipe
             ),
         )
+
+    def warm_start(
+        self, model: Detector, champion: Champion, folder: Path, records: Records
+    ) -> None:
+        sources = match_names(champion.classes, records.classes)
+        copy_weights(champion.model, model, class_rows(model, sources, len(champion.classes)))
 
     def batch_shapes(
         self, recipe: DetectionRecipe, classes: int, eval_batch_size: int

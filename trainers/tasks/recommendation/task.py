@@ -9,7 +9,13 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from tpuline.records.tasks.recommendation.histories import read_dislikes, read_histories
+from tpuline.records.tasks.recommendation.histories import (
+    ITEMS_FILE,
+    USERS_FILE,
+    read_dislikes,
+    read_histories,
+    read_ids,
+)
 from tpuline.specs.dataset import Split
 from tpuline.specs.manifests import Metrics, Records
 from tpuline.specs.predictions import NOT_A_NUMBER, Prediction, ScoredLabel
@@ -18,6 +24,7 @@ from tpuline.specs.tasks import task_spec
 from tpuline.specs.tasks.recommendation import RecommendationRecipe
 from tpuline.trainers import input_pipeline
 from tpuline.trainers.tasks import (
+    Champion,
     EvalOutput,
     ExportPredictor,
     ExportRunner,
@@ -31,6 +38,7 @@ from tpuline.trainers.tasks.recommendation.error_analysis import analyse_errors
 from tpuline.trainers.tasks.recommendation.model import NeuMf
 from tpuline.trainers.tasks.recommendation.results import Results, gains
 from tpuline.trainers.tasks.recommendation.signatures import SCORE_SIGNATURE, write_saved_model
+from tpuline.trainers.warm_start import Rows, copy_weights, match_names
 from tpuline.trainers.weights.model_init import ModelInit
 from tpuline.trainers.workload import Batch, InputContext, Workload
 
@@ -79,6 +87,13 @@ class RecommendationTask(TaskModel):
             batches=batches,
             validation=lambda context, size: inputs.eval_batches(data(), context, size),
         )
+
+    def warm_start(self, model: NeuMf, champion: Champion, folder: Path, records: Records) -> None:
+        def rows(table: str, file: str) -> Rows:
+            sources = match_names(read_ids(champion.folder / file), read_ids(folder / file))
+            return Rows(model.variable(table), sources, axis=0)
+
+        copy_weights(champion.model, model, [rows("users", USERS_FILE), rows("items", ITEMS_FILE)])
 
     def batch_shapes(
         self, recipe: RecommendationRecipe, classes: int, eval_batch_size: int

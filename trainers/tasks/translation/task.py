@@ -10,13 +10,16 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
+from tpuline.records.tasks.translation.text import VOCABULARY_FILE
 from tpuline.specs.dataset import Split
+from tpuline.specs.errors import TpulineError
 from tpuline.specs.manifests import Metrics, Records
 from tpuline.specs.predictions import NOT_A_NUMBER, Prediction
 from tpuline.specs.progress import Progress, ProgressEvent
 from tpuline.specs.tasks import task_spec
 from tpuline.specs.tasks.translation import TranslationRecipe
 from tpuline.trainers.tasks import (
+    Champion,
     EvalOutput,
     ExportPredictor,
     ExportRunner,
@@ -75,6 +78,14 @@ class TranslationTask(TaskModel):
             batches=functools.partial(inputs.training_batches, folder, records, recipe),
             validation=lambda context, n: inputs.eval_batches(sentences(), length, context, n),
         )
+
+    def warm_start(self, model: Any, champion: Champion, folder: Path, records: Records) -> None:
+        if len({(place / VOCABULARY_FILE).read_bytes() for place in (folder, champion.folder)}) > 1:
+            raise TpulineError(
+                f"train.warm_start: {folder} has another vocabulary than the champion. Validate "
+                "and convert the data again, with train.warm_start set."
+            )
+        super().warm_start(model, champion, folder, records)
 
     def batch_shapes(
         self, recipe: TranslationRecipe, classes: int, eval_batch_size: int
