@@ -72,7 +72,7 @@ def search(folder: Path, flowers: Path) -> None:
             command, write_spec(folder, flowers), f"output={folder / output}", *overrides
         )
         print(
-            f"{command} {' '.join(overrides[1:])}: {time.perf_counter() - started:.0f} s. {result['reason']}"
+            f"{output}: {time.perf_counter() - started:.0f} s. {result['reason']}"
         )
         return time.perf_counter() - started
 
