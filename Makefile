@@ -51,6 +51,6 @@ examples check-examples: install
 # Resolves every dependency afresh. Run it with Python 3.11, so that the pins suit all versions.
 pins:
 	$(PYTHON) -m venv --clear build/pins
-	build/pins/bin/python -m pip install --quiet '.[beam,bigtable,dev,tpu]'
+	build/pins/bin/python -m pip install --quiet '.[beam,bigtable,dev,export,tpu]'
 	build/pins/bin/python -m pip freeze --all --exclude pip --exclude tpuline \
 		| sed 's/^libtpu==.*/&; sys_platform == "linux" and platform_machine == "x86_64"/' > requirements.txt

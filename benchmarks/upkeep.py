@@ -71,9 +71,7 @@ def search(folder: Path, flowers: Path) -> None:
         result = tpuline(
             command, write_spec(folder, flowers), f"output={folder / output}", *overrides
         )
-        print(
-            f"{output}: {time.perf_counter() - started:.0f} s. {result['reason']}"
-        )
+        print(f"{output}: {time.perf_counter() - started:.0f} s. {result['reason']}")
         return time.perf_counter() - started
 
     first = seconds("run", "run")

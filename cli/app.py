@@ -21,6 +21,7 @@ _COMMANDS = (
     *("init", "check", "convert", "predict", "compile", "schema", "demo", "run", "train"),
     *("evaluate", "serve", "mlperf", "plan", "models", "runs", "logs", "cancel", "promote"),
     *("rollback", "compare", "tune", "clean", "doctor", "upload", "build_images"),
+    *("deploy", "undeploy"),
 )
 
 app = typer.Typer(

@@ -57,7 +57,7 @@ def launch(
     submission = prepare_submission(terminal, spec, spec_args, examples, ignore, promote, search)
     if not yes:
         work = "search" if search else "run"
-        terminal.confirm(f"Start the {work} in the project {submission.vertex.project}?")
+        terminal.confirm(submission.question(f"Start the {work}"))
     return _submit(terminal, spec, submission, spec_arguments(path, overrides, *_VERTEX_KEYS), wait)
 
 

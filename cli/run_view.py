@@ -49,6 +49,7 @@ def show_result(terminal: Terminal, run: RunResult, example: Path | None = None)
         "method": next(iter(run.signatures.values()), None),
         "test": run.test_metrics and format_metrics(run.test_metrics),
         "export": export,
+        "serving": run.serving(),
         "curves": run.training_logs and f"{short_path(run.training_logs)} (for TensorBoard)",
         "labels": run.suspect_labels
         and f"{short_path(run.suspect_labels)} (those that may be wrong)",

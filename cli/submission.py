@@ -92,7 +92,11 @@ def show_plan(terminal: Terminal, plan: "Plan") -> None:
         rows["cost"] = f"{estimate.per_run} per run (estimated)"
         rows["of which"] = "; ".join(f"{name} {usd}" for name, usd in estimate.parts.items())
         rows["timeout"] = f"training is stopped after {hours:,.3g} hours{max_cost}"
-        rows["schedule"] = estimate.per_month and f"{estimate.per_month} per month"
+        if endpoint := estimate.endpoint_per_month:
+            rows["endpoint"] = f"{endpoint} per month, until `tpuline undeploy`"
+        if estimate.runs_a_month is not None:
+            included = ", with the endpoint" if endpoint else ""
+            rows["schedule"] = f"{estimate.per_month} per month{included}"
     terminal.table(rows)
     for note in (*(estimate.assumptions if estimate else ()), *plan.notes):
         terminal.say(f"  {note}", "dim")

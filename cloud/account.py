@@ -66,6 +66,13 @@ def quota_metric(vertex: VertexContext) -> str:
     return f"{_METRIC}{'preemptible_' if vertex.cloud.spot else ''}{vertex.machine.quota}"
 
 
+def serving_metric(machine: str) -> str:
+    """The name of the quota for an endpoint's cores."""
+    family = machine.partition("-")[0]
+    kind = "" if family in ("n1", "e2") else f"{family}_"
+    return f"aiplatform.googleapis.com/custom_model_serving_{kind}cpus"
+
+
 def quotas(vertex: VertexContext) -> dict[str, Quota]:
     """Vertex AI's quotas in the region, by their metric."""
     parent = f"projects/{vertex.project}/locations/global/services/aiplatform.googleapis.com"

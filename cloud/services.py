@@ -40,6 +40,10 @@ class RequestRefusedError(InvalidInputError):
 class OutcomeUnknownError(TpulineError):
     """The request may or may not have been carried out."""
 
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
+
 
 def scaled_seconds(seconds: float) -> float:
     """`seconds`, or a small fraction of them when an emulator is in use."""
@@ -91,7 +95,7 @@ class Service:
         """Send a request that must not be repeated. It may raise `OutcomeUnknownError`."""
         return self.with_retries(lambda: self._send(method, request), place, repeatable=False)
 
-    def post(self, path: str, place: str, body: dict[str, Any]) -> Any:
+    def post(self, path: str, place: str, body: dict[str, Any], *, repeatable: bool = True) -> Any:
         """POST plain JSON with retries, for an API that has no Python client."""
         import google.auth
         from google.api_core.exceptions import from_http_response
@@ -106,7 +110,7 @@ class Service:
                 raise from_http_response(reply)
             return reply.json()
 
-        return self.with_retries(call, place)
+        return self.with_retries(call, place, repeatable=repeatable)
 
     def with_retries(self, call: Callable[[], T], place: str, *, repeatable: bool = True) -> T:
         from google.api_core.exceptions import GoogleAPICallError
@@ -128,7 +132,9 @@ class Service:
                 if permanent or not (rate_limited or status in _TRANSIENT_STATUSES):
                     raise self._refusal(place, status, cause) from None
             if not (repeatable or rate_limited):
-                raise OutcomeUnknownError(f"{place}: {self.api} did not confirm it ({cause}).")
+                raise OutcomeUnknownError(
+                    f"{place}: {self.api} did not confirm it ({cause}).", cause
+                )
             pause(wait * random.uniform(0.7, 1.3))
         raise TpulineError(
             f"{place}: {self.api} keeps failing ({cause}). Check the connection, and try again."

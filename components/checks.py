@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+import importlib.util
+from collections.abc import Iterator, Sequence
 
 from tpuline.components.version_comparison import changes_since_champion
 from tpuline.components.warm_start import champion_assets
@@ -16,7 +17,7 @@ from tpuline.records.tasks import task_data
 from tpuline.specs import limits
 from tpuline.specs.architectures import APPLICATIONS
 from tpuline.specs.dataset import ScanSummary
-from tpuline.specs.errors import Finding, InvalidInputError, warning
+from tpuline.specs.errors import Finding, InvalidInputError, missing_extra, warning
 from tpuline.specs.hardware_checks import (
     require_compatible,
     require_divisible_batch,
@@ -32,6 +33,7 @@ from tpuline.storage.workspace import Workspace
 from tpuline.trainers.tasks import task_model
 from tpuline.trainers.weights.model_init import find_model_init
 
+_CONVERTERS = {"onnx": ("tf2onnx", "onnxruntime"), "litert": ("ai_edge_litert",)}
 _ALL_LEAKED = (
     "every validation image is a copy of a training image, so nothing is left to evaluate on. "
     "Hold out other images; or, if they only look alike, set data.duplicates to exact"
@@ -58,6 +60,7 @@ def validate(
     It writes nothing, except that with `remember` it caches what it decoded in the output folder.
     With `tuning`, the result holds only the training split, with a part of it held out.
     """
+    require_converters(spec.export.formats)
     workspace = workspace or Workspace.of(spec.output)
     scan = check_for_conversion(
         spec, progress, remember=remember, workspace=workspace, tuning=tuning
@@ -67,7 +70,9 @@ def validate(
         raise InvalidInputError(f"data.source: in {spec.data.source}, {_ALL_LEAKED}.", findings)
     require_splittable(spec, scan)
     keras_file = spec.model.name in APPLICATIONS and spec.model.weights not in (None, IMAGENET)
-    if spec.model.function or keras_file:
+    # tpuline's own backbones are known to convert.
+    may_not_convert = spec.export.formats and spec.model.name in APPLICATIONS
+    if spec.model.function or keras_file or may_not_convert:
         require_buildable(spec, scan)
     return scan if tuning else _with_data_changes(spec, scan, workspace, remember)
 
@@ -88,7 +93,15 @@ def training_shards(scan: ScanResult) -> int:
 def require_buildable(spec: RunSpec, scan: ValidatedScan) -> None:
     """Build the model, for the kinds of weights and code that nothing but Keras can check."""
     init = find_model_init(spec.task, spec.model)
-    task_model(spec.task).build(scan.recipe, len(scan.inventory.classes), init)
+    task = task_model(spec.task)
+    model = task.build(scan.recipe, len(scan.inventory.classes), init)
+    if spec.export.formats:
+        task.require_formats(model, scan.recipe, spec.export.formats)
+
+
+def require_converters(formats: Sequence[str]) -> None:
+    if not all(importlib.util.find_spec(name) for kind in formats for name in _CONVERTERS[kind]):
+        raise missing_extra("export.formats", "export")
 
 
 def check_for_conversion(

@@ -17,13 +17,11 @@ from tpuline.specs.sections import TrainSpec
 from tpuline.specs.tasks import task_spec
 from tpuline.storage.atomic import atomic_write
 from tpuline.storage.manifests import read_manifest, write_manifest
-from tpuline.storage.workspace import RESULTS_FILE
+from tpuline.storage.workspace import RESULTS_FILE, SAMPLE_FILE
 from tpuline.trainers.error_analysis import write_error_analysis
 from tpuline.trainers.example_results import write_results
 from tpuline.trainers.tasks import KerasPredictor, task_model
 
-# The model's outputs for the first validation examples, which the export must match.
-SAMPLE_FILE = "sample.npy"
 # Vertex caps a task's outputs at 128 KiB. The manifest always has the whole matrix.
 _MAX_CLASSES_IN_METADATA = 50
 # A TPU pod's batch would not fit on the one machine that evaluates.

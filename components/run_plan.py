@@ -71,8 +71,8 @@ def _run_keys(spec: RunSpec, model: str, *warm_share: float) -> list[str]:
     limits = {"max_drop": 0.0} | spec.gate.model_dump(exclude_none=True, exclude={"data_changes"})
     # `min: 0` only removes the floor, so what passed without it would pass again.
     floored = {key: value for key, value in limits.items() if (key, value) != ("min", 0)}
-    size = spec.train.eval_batch_size
-    return [key_of(model, size, gate, *warm_share) for gate in (limits, floored)]
+    size, formats = spec.train.eval_batch_size, spec.export.formats
+    return [key_of(model, size, gate, *warm_share, *formats) for gate in (limits, floored)]
 
 
 def _rejected_before(plan: RunPlan, spec: RunSpec, workspace: Workspace) -> str | None:

@@ -54,7 +54,7 @@ def run_task(
         scan = validate(
             spec, step.progress, remember=True, workspace=step.workspace, tuning=bool(search)
         )
-        if spec.model.weights == IMAGENET:
+        if spec.model.weights == IMAGENET and not spec.export.formats:  # With them, it is built.
             require_buildable(spec, scan)
         step.check_accelerator(spec.train, scan.recipe.batch_size, lambda: training_shards(scan))
         summary, gallery = scan.inventory.summary(), findings_gallery(scan)
@@ -66,6 +66,7 @@ def run_task(
             scan = ValidatedScan(**{**vars(sample), "recipe": recipe})
         source = printable(spec.data.source)
         details = {"rehearsal": smoke, "promote": promote, "source": source, "weights": weights}
+        details["deploy"] = bool(spec.deploy and step.vertex and promote and not search)
         if search:
             plan = plan_search(spec, scan, init, SearchSpace.model_validate_json(search))
         else:

@@ -1,6 +1,7 @@
 """The pipelines.
 
 A run:     validate - changed? - convert - train - evaluate - export - gate - passed? - register
+           and on Vertex AI, deploy: after register, or if nothing has changed
 A search:  validate - convert - for each trial: suggest - train - evaluate
 On any exit of either: report
 """
@@ -13,6 +14,7 @@ from kfp import dsl
 
 from tpuline.components import train_on_vertex
 from tpuline.components.convert import convert_op
+from tpuline.components.deploy import deploy_op
 from tpuline.components.evaluate import evaluate_op
 from tpuline.components.export import export_op
 from tpuline.components.gate import gate_op
@@ -83,19 +85,29 @@ class _Graph:
 
     def run(self, smoke: bool, promote: bool) -> None:
         validate = self._validate(smoke=smoke, promote=promote)
+        deploy = self.spec.deploy if self.vertex and promote else None
         with _if(validate, "changed"):
             records = self._convert(validate)
             trained, metrics = self._train(
                 records, encode(self.spec.model), encode(self.spec.train)
             )
-            export = self._add(export_op, trained=trained, metrics=metrics, records=records)
+            formats = {"settings": encode(self.spec.export)} if self.spec.export.formats else {}
+            export = self._add(
+                export_op, trained=trained, metrics=metrics, records=records, **formats
+            )
             exported = export.outputs["exported"]
             gate = self._add(
                 gate_op, limits=encode(self.spec.gate), exported=exported, records=records
             )
             if promote:
                 with _if(gate, "passed"):
-                    self._add(register_op, exported=exported, verdict=gate.outputs["verdict"])
+                    verdict = gate.outputs["verdict"]
+                    registered = self._add(register_op, exported=exported, verdict=verdict).outputs
+                    if deploy:
+                        self._add(deploy_op, settings=encode(deploy), **registered)
+        if deploy:
+            with _if(validate, "unchanged", False):
+                self._add(deploy_op, settings=encode(deploy))
 
     def search(self, space: SearchSpace) -> None:
         records = self._convert(self._validate(search=encode(space)))
@@ -134,8 +146,8 @@ class _Graph:
         return _configure_for_vertex(task, step, self.vertex) if self.vertex else task
 
 
-def _if(task: Any, name: str) -> Any:
-    return dsl.If(task.outputs["Output"] == True, name=name)  # noqa: E712 (KFP needs the ==)
+def _if(task: Any, name: str, value: bool = True) -> Any:
+    return dsl.If(task.outputs["Output"] == value, name=name)
 
 
 def _configure_for_vertex(task: Any, step: str, vertex: VertexContext) -> Any:

@@ -183,7 +183,7 @@ def _with_cost(result: Plan, spec: RunSpec, cloud: CloudSpec, work: RunSize) -> 
             f"The estimate is above cloud.max_cost_usd, {cloud.max_cost_usd:g}, so on Vertex AI "
             "the run is likely to be stopped before its end."
         )
-    estimate = costs.estimate(cloud, spec.schedule, work)
+    estimate = costs.estimate(cloud, spec.schedule, work, spec.deploy)
     if (cloud.hours or result.hours or 0) * 3600 > LONGEST_JOB_SECONDS:
         notes.append("Training may pass Vertex AI's limit of 7 days. The next run resumes it.")
     return result.model_copy(update={"cost_usd": cost, "estimate": estimate, "notes": tuple(notes)})

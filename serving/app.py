@@ -3,8 +3,11 @@
 import asyncio
 import logging
 import os
-from collections.abc import Collection
+import threading
+from collections import Counter
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -31,13 +34,16 @@ class LoadedModel(NamedTuple):
     batcher: Batcher
     input_errors: tuple[type[Exception], ...]
     """What the model raises when an instance is at fault."""
+    version: int | None = None
 
 
 class PredictionApp:
-    """Both routes answer 503 until `model` is set."""
+    """Both routes answer 503 until there is a model."""
 
     def __init__(self, health_routes: Collection[str], predict_routes: Collection[str]) -> None:
         self.model: LoadedModel | None = None
+        self._requests: Counter[Batcher] = Counter()
+        self._requests_changed = threading.Condition()
         self._pending_bytes = 0
         # Decoding a large image takes hundreds of megabytes, so only a few are decoded at once.
         self._workers = ThreadPoolExecutor(max(2, os.cpu_count() or 1), "preparing")
@@ -49,16 +55,44 @@ class PredictionApp:
             exception_handlers={RequestError: _on_request_error, HTTPException: _on_unknown_route},
         )
 
+    def switch_to(self, model: LoadedModel) -> None:
+        """New requests go to `model`. It returns once the old model has answered its own."""
+        with self._requests_changed:
+            old, self.model = self.model, model
+            if old is None:
+                return
+            self._requests_changed.wait_for(lambda: not self._requests[old.batcher])
+            del self._requests[old.batcher]
+        old.batcher.close()
+
+    @contextmanager
+    def _model_for_request(self) -> Iterator[LoadedModel]:
+        with self._requests_changed:
+            model = self._ready_model()
+            self._requests[model.batcher] += 1
+        try:
+            yield model
+        finally:
+            with self._requests_changed:
+                self._requests[model.batcher] -= 1
+                self._requests_changed.notify_all()
+
     def _ready_model(self) -> LoadedModel:
         if self.model is None:
             raise RequestError("The model is loading. Try again.", HTTPStatus.SERVICE_UNAVAILABLE)
         return self.model
 
     async def _health(self, request: Request) -> Response:
-        return JSONResponse({"status": "ok", "task": self._ready_model().task})
+        model = self._ready_model()
+        version = {"version": model.version} if model.version else {}
+        return JSONResponse({"status": "ok", "task": model.task, **version})
 
     async def _predict(self, request: Request) -> Response:
-        model, body, loop = self._ready_model(), bytearray(), asyncio.get_running_loop()
+        with self._model_for_request() as model:
+            return await self._answer(request, model)
+
+    async def _answer(self, request: Request, model: LoadedModel) -> Response:
+        body, loop = bytearray(), asyncio.get_running_loop()
         try:
             await self._receive(request, body)
             signature, instances = await loop.run_in_executor(

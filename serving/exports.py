@@ -29,16 +29,30 @@ def _download(address: str, downloads: Path) -> Path:
     raise InvalidInputError(f"{address} is not a tpuline export. Give a run's `export` address.")
 
 
+def registry_behind(export: str | Path) -> Registry | None:
+    """The registry whose champion `export` stands for. None if it names one export."""
+    path = Path(export)
+    if in_bucket(str(export)) or _saved_model_in(path):
+        return None
+    return Registry(load_spec(path).output if _is_spec(path) else path)
+
+
 def _find_local(path: Path) -> Path:
-    for folder in (path, path / SAVED_MODEL):
-        if (folder / SERVING_FILE).is_file():
-            return folder
-    is_spec = path.is_file() and path.suffix.lower() in (".yaml", ".yml", ".json")
-    registry = Registry(load_spec(path).output if is_spec else path)
-    if champion := registry.champion():
+    if folder := _saved_model_in(path):
+        return folder
+    registry = registry_behind(path)
+    if registry and (champion := registry.champion()):
         return registry.folder(champion.number) / SAVED_MODEL
-    problem = "has no champion yet" if is_spec else "is not a tpuline export"
+    problem = "has no champion yet" if _is_spec(path) else "is not a tpuline export"
     raise InvalidInputError(
         f"{path} {problem if path.exists() else 'does not exist'}. Give the `export` folder that "
         "`tpuline run` printed, or a spec that has promoted a model."
     )
+
+
+def _saved_model_in(path: Path) -> Path | None:
+    return next((f for f in (path, path / SAVED_MODEL) if (f / SERVING_FILE).is_file()), None)
+
+
+def _is_spec(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() in (".yaml", ".yml", ".json")

@@ -1,5 +1,6 @@
 """Starts and stops the HTTP server, and loads its model."""
 
+import gc
 import io
 import os
 import re
@@ -14,11 +15,15 @@ from PIL import Image
 
 from tpuline.serving.app import LoadedModel, PredictionApp
 from tpuline.serving.batching import Batcher
-from tpuline.serving.exports import find_saved_model
-from tpuline.specs.errors import InvalidInputError, TpulineError, first_line
+from tpuline.serving.exports import find_saved_model, registry_behind
+from tpuline.specs.errors import InvalidInputError, TpulineError, explain, first_line
+from tpuline.specs.progress import Notice, Notify, logged
 from tpuline.specs.serving import DEFAULT_SIGNATURE, HEALTH_ROUTE, IMAGE_INPUT, PREDICT_ROUTE
+from tpuline.storage.registry import Registry
+from tpuline.storage.workspace import SAVED_MODEL
 
 DRAIN_SECONDS = 60
+_FOLLOW_SECONDS, _RETRY_SECONDS = 0.5, 10
 # Longer than the 600 s for which Google's load balancers keep an idle connection.
 _IDLE_SECONDS = 620
 
@@ -45,6 +50,7 @@ class Server:
             timeout_graceful_shutdown=DRAIN_SECONDS,
         )
         self._uvicorn = uvicorn.Server(config)
+        self._registry: Registry | None = None
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, args=(listener,), daemon=True)
 
@@ -60,14 +66,37 @@ class Server:
 
     def load(self, export: str | Path) -> str:
         """Start answering with `export`. Returns its task."""
+        self._registry = registry_behind(export)
+        if self._registry and (champion := self._registry.champion()):
+            return self._load_version(self._registry, champion.number).task
         with tempfile.TemporaryDirectory(prefix="tpuline-") as downloads:
-            self._app.model = _load(find_saved_model(export, Path(downloads)))
-        return self._app.model.task
+            self._app.switch_to(model := _load(find_saved_model(export, Path(downloads))))
+        return model.task
 
-    def wait(self) -> None:
-        """Block until an interrupt."""
-        self._stopped.wait()
+    def wait(self, notify: Notify = logged) -> None:
+        """Block until an interrupt. If a spec or its output was loaded, follow its champion."""
+        problem = ""
+        while not self._stopped.wait(_RETRY_SECONDS if problem else _FOLLOW_SECONDS):
+            assert self._app.model
+            serving = self._app.model.version
+            try:
+                if (
+                    champion := self._registry and self._registry.champion()
+                ) and champion.number != serving:
+                    assert self._registry
+                    self._load_version(self._registry, champion.number)
+                    gc.collect()  # A SavedModel's objects refer to each other.
+                    notify(Notice(f"Switched to version {champion.number}."))
+                problem = ""
+            except (TpulineError, OSError) as error:
+                if problem != (problem := explain(error)):
+                    notify(Notice(f"Version {serving} goes on serving. {problem}"))
         raise TpulineError("The server stopped by itself. The lines above say why.")
+
+    def _load_version(self, registry: Registry, number: int) -> LoadedModel:
+        model = _load(registry.folder(number) / SAVED_MODEL)._replace(version=number)
+        self._app.switch_to(model)
+        return model
 
     def _run(self, listener: socket.socket) -> None:
         try:

@@ -15,6 +15,7 @@ from tpuline.specs.budget import (
     step_cores,
 )
 from tpuline.specs.cloud import CloudSpec
+from tpuline.specs.deploy import DeploySpec
 from tpuline.specs.errors import InvalidInputError
 from tpuline.specs.fields import FrozenModel
 from tpuline.specs.machines import CORE_FLOPS, DEFAULT_MACHINE, MACHINES
@@ -28,6 +29,9 @@ _MARGIN = 1.25
 _SLOWDOWN = 3.0
 _STEPS = 8
 _MODEL_GB = (0.05, 3.0)
+_ROLLOUT_HOURS = (0.1, 0.5)
+# What a core of another machine type may cost, against one of n1-standard.
+_OTHER_MACHINES = (0.5, 1.6)
 
 
 class CostRange(FrozenModel):
@@ -55,6 +59,8 @@ class CostEstimate(FrozenModel):
     parts: dict[str, CostRange]
     """The cost of a run that trains, split into training, steps, disk and storage."""
     per_month: CostRange | None = None
+    """The schedule's runs, and the endpoint."""
+    endpoint_per_month: CostRange | None = None
     runs_a_month: float | None = None
     hourly: CostRange | None = None
     """The accelerator's price for an hour."""
@@ -134,7 +140,22 @@ def spent(
     return total + training if job_seconds else total
 
 
-def estimate(cloud: CloudSpec, schedule: ScheduleSpec | None, size: RunSize) -> CostEstimate:
+def replica_hourly(cloud: CloudSpec, deploy: DeploySpec) -> CostRange:
+    """An hour of one machine that predicts."""
+    price = _known_rate(cloud, "serving").times(deploy.cores)
+    is_priced = "serving" in cloud.prices or deploy.machine.startswith("n1-standard-")
+    return price if is_priced else price.times(*_OTHER_MACHINES)
+
+
+def endpoint_cost(cloud: CloudSpec, deploy: DeploySpec) -> CostRange:
+    """A month, from the fewest replicas to the most."""
+    hours = deploy.min_replicas * _MONTH_HOURS, deploy.most_replicas * _MONTH_HOURS
+    return replica_hourly(cloud, deploy).times(*hours)
+
+
+def estimate(
+    cloud: CloudSpec, schedule: ScheduleSpec | None, size: RunSize, deploy: DeploySpec | None = None
+) -> CostEstimate:
     price, data_bytes, cores = hourly(cloud), size.data_bytes, step_cores(cloud, size)
     data_gb = data_bytes / 1e9
     limit = (timeout_seconds(cloud, size) if price else default_timeout(cloud, size)) / 3600
@@ -157,6 +178,9 @@ def estimate(cloud: CloudSpec, schedule: ScheduleSpec | None, size: RunSize) -> 
         "disk": _known_rate(cloud, "disk").times(*(gb / _MONTH_HOURS for gb in disk_hours)),
         "storage": storage.times(*(data_gb + gb for gb in _MODEL_GB)),
     }
+    if deploy:  # The step waits, while the new version's replicas run beside the old one's.
+        beside = replica_hourly(cloud, deploy).times(deploy.min_replicas)
+        parts["rollout"] = (beside + _known_rate(cloud, "step")).times(*_ROLLOUT_HOURS)
     per_run = sum(parts.values(), CostRange(low=0, high=0))
     name = _price_name(cloud)
     assumptions = [
@@ -179,7 +203,12 @@ def estimate(cloud: CloudSpec, schedule: ScheduleSpec | None, size: RunSize) -> 
             f"There are {runs:,.1f} runs a month. The low figure is if none finds new data, and "
             "the high one if all do. Without `keep`, storage adds up from month to month."
         )
+    endpoint = deploy and endpoint_cost(cloud, deploy)
+    if endpoint:
+        per_month = per_month + endpoint if per_month else endpoint
+        assumptions.append("The endpoint is paid for all month, whether or not it gets requests.")
     return CostEstimate(
+        endpoint_per_month=endpoint,
         per_run=per_run,
         parts=parts,
         per_month=per_month,

@@ -7,6 +7,7 @@ from pydantic import model_validator
 from tpuline.specs.comparison import Comparison, Drift
 from tpuline.specs.dataset import DatasetInfo, Role, ScanSummary, Split
 from tpuline.specs.errors import Finding, warning
+from tpuline.specs.export import FormatFile
 from tpuline.specs.fields import FrozenModel, Manifest
 from tpuline.specs.recipe import Recipe, TaskRecipe
 from tpuline.specs.train import Engine, Precision
@@ -257,6 +258,11 @@ class Export(Manifest):
     max_difference: float | None
     files: dict[str, str]
     """The digest of every file, by its path in the folder."""
+    formats: tuple[FormatFile, ...] = ()
+
+    @property
+    def format_names(self) -> tuple[str, ...]:
+        return tuple(sorted({file.format for file in self.formats}))
 
 
 class ServingInfo(Manifest):
@@ -299,6 +305,8 @@ class Version(FrozenModel):
     """The keys of the runs that produce this model. Another such run ends as `unchanged`."""
     address: str | None = None
     """The export's gs:// address on Vertex AI. None for a version that tpuline did not make."""
+    formats: tuple[str, ...] = ()
+    """Those of `export.formats` that it has."""
     reference: int | None = None
     """The earlier version that this one matched without clearly beating it. While this one is
     champion, new models must match that one too, so that small losses cannot add up."""

@@ -34,6 +34,9 @@ class DetectedObject(FrozenModel):
 
 class Prediction(FrozenModel):
     input: str
+    id: str | None = None
+    """From its table or record. Otherwise a file's path in its folder without the ending, or a
+    line's number."""
     label: str | None = None
     """The likeliest class, or the class of the most confident object."""
     score: float | None = None

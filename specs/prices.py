@@ -22,6 +22,8 @@ PRICES = {
     **{"a100": 4.425, "h100": 101.01 / 8},
     # An hour of e2-standard-4, which is four cores of another step; and the fee for a run.
     **{"step": 0.154, "pipeline": 0.03},
+    # An hour of a core that predicts. It is taken to be n1-standard's rate for training.
+    "serving": 0.437 / 8,
     # A GB-month of standard Cloud Storage, and of SSD persistent disk.
     **{"storage": 0.02, "disk": 0.196},
 }

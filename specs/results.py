@@ -6,14 +6,16 @@ from typing import Literal
 from tpuline.specs.changes import DataChanges
 from tpuline.specs.comparison import Comparison, Drift
 from tpuline.specs.costs import CostRange
+from tpuline.specs.deploy import EndpointStatus
 from tpuline.specs.errors import Finding
+from tpuline.specs.export import FormatFile
 from tpuline.specs.fields import FrozenModel, Manifest
 from tpuline.specs.manifests import Hardware, Metrics
 from tpuline.specs.recipe import TaskRecipe
 from tpuline.specs.tasks import task_names, task_spec
 from tpuline.specs.trials import SearchPlan, Trial
 
-STEPS = ("validate", "convert", "train", "evaluate", "export", "gate", "register")
+STEPS = ("validate", "convert", "train", "evaluate", "export", "gate", "register", "deploy")
 
 Outcome = Literal[
     "promoted",
@@ -72,6 +74,11 @@ def format_evaluation(metrics: Metrics, evaluated: int, task: str | None) -> str
     return f"{format_metrics(metrics)} on {evaluated:,} {unit}"
 
 
+def describe_format(file: FormatFile) -> str:
+    scores = f" scores {format_metrics(file.metrics)}" if file.metrics else " matches it too"
+    return f"{file.name} ({file.bytes / 1e6:,.1f} MB){scores}"
+
+
 class RunPlan(Manifest):
     """What `validate` decided about a run."""
 
@@ -87,6 +94,7 @@ class RunPlan(Manifest):
     rehearsal: bool = False
     """True for a smoke test."""
     promote: bool = True
+    deploy: bool = False
     source: str = ""
     weights: str | None = None
     recipe: TaskRecipe | None = None
@@ -147,8 +155,13 @@ class RunResult(Manifest):
     hardware: Hardware | None = None
     input_wait: float | None = None
     version: int | None = None
+    endpoint: str | None = None
+    traffic: dict[int, int] = {}
+    """The percentage of the endpoint's requests that each version takes, after the run."""
     records: str | None = None
     export: str | None = None
+    formats: tuple[FormatFile, ...] = ()
+    """The files beside the SavedModel."""
     report: str
     log: str | None = None
     training_logs: str | None = None
@@ -162,6 +175,10 @@ class RunResult(Manifest):
     """What cleaning and tracking had to say, after the outcome was known."""
     trials: tuple[Trial, ...] = ()
     best: Trial | None = None
+
+    def serving(self) -> str | None:
+        status = EndpointStatus(traffic=self.traffic).summary()
+        return self.endpoint and f"{self.endpoint}: {status}"
 
     def scores(self) -> str:
         return format_evaluation(self.metrics, self.evaluated, self.task)

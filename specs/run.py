@@ -12,6 +12,8 @@ from tpuline.specs.automation import KeepSpec, NotifySpec, ScheduleSpec
 from tpuline.specs.changes import DataChanges
 from tpuline.specs.cloud import CloudSpec
 from tpuline.specs.data import NUMBER_LIKE
+from tpuline.specs.deploy import DeploySpec
+from tpuline.specs.export import ExportSpec
 from tpuline.specs.fields import LocalPath, Section, conflict, one_of, suggest
 from tpuline.specs.model import IMAGENET
 from tpuline.specs.presets import merge
@@ -69,9 +71,11 @@ class RunSpec(Section):
     model: ModelSpec = ModelSpec()
     train: TrainSpec = TrainSpec()
     gate: GateSpec = GateSpec()
+    export: ExportSpec = ExportSpec()
     output: LocalPath = ""
     """The folder for records, checkpoints, runs and the registry. Unset: runs/<name>."""
     cloud: CloudSpec | None = None
+    deploy: DeploySpec | None = None
     schedule: ScheduleSpec | None = None
     notify: NotifySpec | None = None
     keep: KeepSpec | None = None
@@ -124,6 +128,16 @@ class RunSpec(Section):
                 "remove the preset.",
             )
         check_task(self.task, self.model, self.train, self.data)
+        return self
+
+    @model_validator(mode="after")
+    def _formats_exist(self) -> Self:
+        for name in set(self.export.formats) - set(task_spec(self.task).info.export_formats):
+            raise conflict(
+                "export.formats",
+                f"a model for {self.task} cannot be written as {name}; only a classifier can. "
+                "Remove it, and use the SavedModel.",
+            )
         return self
 
     @model_validator(mode="after")

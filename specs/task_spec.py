@@ -52,6 +52,10 @@ class TaskInfo:
     """True if the model's inputs are image files. Otherwise they are lines of text."""
     finds_objects: bool = False
     """True if a prediction is a list of boxes, which `predict` can filter and draw."""
+    prediction_columns: tuple[str, ...] = ("label", "score")
+    """The fields of a `Prediction` that `predict` writes into a CSV file."""
+    export_formats: tuple[str, ...] = ()
+    """What `export.formats` may hold. `TaskModel.export_formats` writes them."""
     class_folders: bool = False
     """True if the data may be a folder for each class."""
     bigtable: bool = False

@@ -47,3 +47,8 @@ def undecodable_error(path: str, line: int, encoding: str | None) -> Undecodable
         f"{path}:{line}: this line is not valid {(encoding or DEFAULT_ENCODING).upper()}. Save the "
         f"file as UTF-8{advice}."
     )
+
+
+def escape_formula(cell: str) -> str:
+    """Put ' before text that a spreadsheet would run as a formula, or that starts with ' itself."""
+    return f"'{cell}" if cell.lstrip().startswith(tuple("=+-@'")) else cell

@@ -55,6 +55,7 @@ def new_version(number: int, export: Path, run_id: str) -> Version:
         model_digest=read_manifest(export, Export).model_digest,
         metrics=read_manifest(export, Evaluation, EVALUATION_FILE).validation.metrics,
         run_keys=(),
+        formats=read_manifest(export, Export).format_names,
     )
 
 
@@ -146,11 +147,16 @@ class Registry:
 
         With a `verdict`, the champion must still be the one that the gate compared against.
         """
-        digest = read_manifest(export, Export).model_digest
+        manifest = read_manifest(export, Export)
+
+        def is_same(version: Version) -> bool:
+            """A version's files never change, so another format needs another version."""
+            has_formats = set(manifest.format_names) <= set(version.formats)
+            return version.model_digest == manifest.model_digest and has_formats
 
         def change(index: RegistryIndex) -> RegistryIndex:
             # The newest, since a model that was registered again has several.
-            version = next((v for v in index.versions[::-1] if v.model_digest == digest), None)
+            version = next(filter(is_same, reversed(index.versions)), None)
             champion = index.champion
             promoted_already = version is not None and version.number == champion
             if verdict and verdict.champion != champion and not promoted_already:
@@ -186,6 +192,18 @@ class Registry:
             champions = self._earlier_champions(index)
             self._require_intact(champions[-1])
             return index.model_copy(update={"champions": champions})
+
+        return self._set_champion(change)
+
+    def reinstate(self, number: int, instead_of: int) -> Version:
+        """Make version `number` the champion again, if version `instead_of` still is."""
+
+        def change(index: RegistryIndex) -> RegistryIndex:
+            if index.champion != instead_of:
+                return index
+            if index.champions[-2:] == (number, instead_of):  # No rollback may lead to that one.
+                return index.model_copy(update={"champions": index.champions[:-1]})
+            return with_champion(index, number)
 
         return self._set_champion(change)
 

@@ -28,6 +28,9 @@ EVALUATION_FILE = "evaluation.json"
 TRAINING_FILE = "training.json"
 # In an evaluation and in its export: how the model did on each validation example.
 RESULTS_FILE = "results.npz"
+# In both, too: the model's outputs for the first validation examples, which an export, its other
+# formats and its deployments must match.
+SAMPLE_FILE = "sample.npy"
 # In a folder of records, and in each export that was trained on them.
 INDEX_FILE = "examples.parquet"
 # Beside a model that started from another of ours, and in its export: what those were trained on.
@@ -36,6 +39,7 @@ ANCESTORS_FILE = "ancestors.parquet"
 LOGS = "logs"
 # Inside the SavedModel, in the folder that TensorFlow leaves to other programs.
 SERVING_FILE = "assets.extra/tpuline.json"
+GRAPH_FILE = "saved_model.pb"
 # In a run's evaluation folder. Its inventory folder has a gallery too.
 MISTAKES_FILE = "mistakes.csv"
 GALLERY_FILE = "gallery.json"
@@ -215,6 +219,10 @@ class Workspace:
     @property
     def claims(self) -> Path:
         return self.root / "claims"
+
+    @property
+    def endpoints(self) -> Path:
+        return self.root / "endpoints"
 
     def shard_journal(self, records_key: str) -> Path:
         return self.cache / "shards" / f"{records_key}.json"

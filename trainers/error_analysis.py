@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tpuline.specs.errors import visible
 from tpuline.specs.manifests import Gallery
+from tpuline.specs.text import escape_formula
 from tpuline.storage.atomic import write_text
 from tpuline.storage.manifests import write_manifest
 from tpuline.storage.workspace import GALLERY_FILE, MISTAKES_FILE
@@ -20,13 +21,8 @@ def write_error_analysis(
     rows.writerow(analysis.columns)
     for row in analysis.rows:
         rows.writerow(
-            _escape_formula(visible(cell)) if isinstance(cell, str) else cell for cell in row
+            escape_formula(visible(cell)) if isinstance(cell, str) else cell for cell in row
         )
     # Without the byte order mark, Excel does not read it as UTF-8.
     write_text(destination / name, f"\ufeff{table.getvalue()}")
     write_manifest(destination, Gallery(exhibits=tuple(analysis.samples)), GALLERY_FILE)
-
-
-def _escape_formula(cell: str) -> str:
-    """Put ' before text that a spreadsheet would run as a formula, or that starts with ' itself."""
-    return f"'{cell}" if cell.lstrip(" ").startswith(tuple("=+-@'")) else cell

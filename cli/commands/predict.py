@@ -3,17 +3,33 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tpuline.cli.arguments import EXPORT_HELP
+from tpuline.cli.arguments import EXPORT_HELP, On, Runner, Yes
 from tpuline.cli.terminal import Terminal
+
+_INPUTS_HELP = "Images, folders, tables or TFRecords. For a text model: strings, files or tables."
 
 
 def predict(
     terminal: Terminal,
     export: Annotated[str, Argument(metavar="EXPORT", help=EXPORT_HELP)],
-    inputs: Annotated[
-        list[str],
-        Argument(metavar="INPUT...", help="Images or folders. For a text model: strings or files."),
-    ],
+    inputs: Annotated[list[str], Argument(metavar="INPUT...", help=_INPUTS_HELP)],
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", metavar="FILE", help="Write a .csv or .jsonl, here or in gs://."),
+    ] = None,
+    columns: Annotated[
+        str | None,
+        Option(metavar="LIST", help="What to write, such as id,label or ImageId=id,Label=label."),
+    ] = None,
+    column: Annotated[
+        str | None, Option(metavar="NAME", help="The table's column that holds the inputs.")
+    ] = None,
+    id_column: Annotated[
+        str | None, Option(metavar="NAME", help="The table's column that holds the ids.")
+    ] = None,
+    images: Annotated[
+        str | None, Option(metavar="DIR", help="The folder of the images that a table names.")
+    ] = None,
     draw: Annotated[
         Path | None, Option(metavar="DIR", help="Save each image here with its boxes drawn on it.")
     ] = None,
@@ -28,27 +44,37 @@ def predict(
     top: Annotated[
         int | None, Option(min=1, max=100, help="How many classes or items to give. Default: 10.")
     ] = None,
+    on: On = Runner.local,
+    yes: Yes = False,
 ) -> int:
     """Run an exported model on new inputs."""
+    from tpuline.cli import prediction_view
     from tpuline.cli.tf_logs import redirect_tf_logs
-    from tpuline.pipelines.prediction import find_export, predict
-    from tpuline.specs.predictions import DEFAULT_MIN_SCORE
-    from tpuline.specs.results import EXIT_CODES
-    from tpuline.specs.tasks import task_spec
+    from tpuline.pipelines.prediction.job import PredictionJob
+    from tpuline.pipelines.prediction.output import OutputFile
+    from tpuline.pipelines.prediction.tables import TableOptions
+    from tpuline.records.cache import Cache, scratch_folder
+    from tpuline.serving.exports import find_saved_model
+    from tpuline.specs import InvalidInputError
 
-    with redirect_tf_logs(terminal):
-        results = predict(
-            export, inputs, terminal.progress, min_score=min_score, draw=draw, top=top
+    if output is None and (columns or on == Runner.vertex):
+        option = "--columns" if columns else "--on vertex"
+        raise InvalidInputError(f"{option} needs a file. Add --output predictions.csv.")
+    if draw and on == Runner.vertex:
+        raise InvalidInputError("--draw works on this machine alone. Remove it, or --on vertex.")
+    with Cache() as cache, redirect_tf_logs(terminal):
+        cloud = prediction_view.cloud_champion(export) if on == Runner.vertex else None
+        folder = find_saved_model(cloud.export if cloud else export, scratch_folder())
+        tables = TableOptions(column, id_column, images)
+        job = PredictionJob(
+            folder, inputs, cache, min_score=min_score, draw=draw, top=top, tables=tables
         )
-    task = task_spec(find_export(export)[1].task)
-    threshold = DEFAULT_MIN_SCORE if min_score is None else min_score
-    for result in results:
-        if result.error:
-            terminal.error(f"{result.input}: {result.error}. Fix this input, or leave it out.")
-        elif not terminal.as_json:
-            remark = "; unlike the training images" if result.unfamiliar else ""
-            terminal.say(task.format_prediction(result, threshold) + remark)
-            if result.truncated:
-                terminal.note(f"{result.input[:40]}... is too long, so only its start was used.")
-    terminal.emit({"predictions": [result.model_dump(mode="json") for result in results]})
-    return EXIT_CODES["invalid"] if any(result.error for result in results) else 0
+        if output is None:
+            results = list(job.run(terminal.progress))
+            return prediction_view.show(terminal, results, job.info.name, min_score)
+        file = OutputFile(output, job, inputs, columns)
+        if cloud:
+            predictions = prediction_view.predict_on_vertex(terminal, job, cloud, yes)
+        else:
+            predictions = job.run(terminal.progress)
+        return prediction_view.write(terminal, predictions, file, output)

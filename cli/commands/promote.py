@@ -3,10 +3,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from tpuline.cli.arguments import On, Overrides, Runner, Spec, read_spec
+from tpuline.cli.commands.deploy import roll_out
 from tpuline.cli.terminal import Terminal, short_path
 
 if TYPE_CHECKING:
     from tpuline.pipelines.history import VersionEntry
+    from tpuline.specs import RunSpec
+    from tpuline.storage.workspace import Workspace
 
 
 def promote(
@@ -24,10 +27,23 @@ def promote(
     from tpuline.pipelines import history
 
     action = history.register_again if register_again else history.promote
-    with open_workspace(read_spec(spec, overrides), on) as workspace:
-        show_champion(terminal, action(workspace, target))
+    run_spec = read_spec(spec, overrides)
+    with open_workspace(run_spec, on) as workspace:
+        announce_champion(terminal, run_spec, workspace, action(workspace, target))
 
 
-def show_champion(terminal: Terminal, entry: "VersionEntry") -> None:
+def announce_champion(
+    terminal: Terminal, spec: "RunSpec", workspace: "Workspace", entry: "VersionEntry"
+) -> None:
+    """If the spec's endpoint is serving, its traffic moves to the new champion first."""
+    serving: dict[str, object] = {}
+    if workspace.vertex:
+        from tpuline.pipelines.vertex.deployments import current_settings
+
+        if current := current_settings(workspace):
+            status = roll_out(terminal, workspace, entry.version, spec.deploy or current)
+            serving = status.model_dump(mode="json")
+        elif spec.deploy:
+            terminal.say("Nothing is deployed. `tpuline deploy` starts the endpoint.", "yellow")
     terminal.say(f"Version {entry.version} is the champion: {short_path(entry.export)}")
-    terminal.emit({"champion": entry.version, **entry.model_dump(mode="json")})
+    terminal.emit({"champion": entry.version, **entry.model_dump(mode="json"), **serving})

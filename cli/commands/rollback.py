@@ -1,5 +1,5 @@
 from tpuline.cli.arguments import On, Overrides, Runner, Spec, read_spec
-from tpuline.cli.commands.promote import show_champion
+from tpuline.cli.commands.promote import announce_champion
 from tpuline.cli.terminal import Terminal
 
 
@@ -10,5 +10,6 @@ def rollback(
     from tpuline.cli.workspace import open_workspace
     from tpuline.pipelines import history
 
-    with open_workspace(read_spec(spec, overrides), on) as workspace:
-        show_champion(terminal, history.rollback(workspace))
+    run_spec = read_spec(spec, overrides)
+    with open_workspace(run_spec, on) as workspace:
+        announce_champion(terminal, run_spec, workspace, history.rollback(workspace))

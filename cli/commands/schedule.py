@@ -33,7 +33,7 @@ def apply(
     for time in times:
         terminal.say(f"  {time:%a %Y-%m-%d %H:%M %Z}")
     if not yes:
-        terminal.confirm(f"Schedule it in the project {submission.vertex.project}?")
+        terminal.confirm(submission.question("Schedule it"))
     schedule, created = schedules.apply(submission.vertex, when, submission.pipeline)
     terminal.say("Created the schedule." if created else "Updated the schedule.", "bold")
     if schedule.state == "paused":

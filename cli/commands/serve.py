@@ -18,7 +18,7 @@ def serve(
         Option(min=0, max=65535, envvar="AIP_HTTP_PORT", help="Default: 8080. 0 picks a free one."),
     ] = None,
 ) -> None:
-    """Serve an exported model over HTTP. Requests use TensorFlow Serving's row format."""
+    """Serve an exported model over HTTP. Given a spec, it follows the champion."""
     with suppress(KeyboardInterrupt):  # SIGTERM raises it too.
         from tpuline.cli.tf_logs import redirect_tf_logs
         from tpuline.serving.server import Server
@@ -33,4 +33,4 @@ def serve(
             routes = f"POST {PREDICT_ROUTE}, GET {HEALTH_ROUTE}"
             terminal.say(f"Serving {task} at {server.url}: {routes}. Ctrl-C stops it.")
             terminal.emit({"url": server.url, "task": task})
-            server.wait()
+            server.wait(terminal.notify)

@@ -174,7 +174,9 @@ class VertexRegistry(Registry):
             require_intact_export(export, export)
             transfers.upload_files(transfers.files_below(export), address)
         if version is None:
-            number = models.upload(self._vertex, address, manifest.model_digest, run_id)
+            digest = manifest.model_digest
+            after = max((v.number for v in index.versions if v.model_digest == digest), default=0)
+            number = models.upload(self._vertex, address, digest, run_id, after)
             version = new_version(number, export, run_id).model_copy(update={"address": address})
         self._attach_evaluation(version.number, export, version.run_id)
         return version
@@ -236,10 +238,12 @@ class VertexRegistry(Registry):
 
 def _recover_version(entry: models.ModelVersion) -> Version:
     """A version that the index lacks: from an unfinished run, another bucket or another tool."""
-    evaluation = None
+    evaluation = manifest = None
     if entry.export:
         with suppress(TpulineError):
-            evaluation = GcsStore(Path(), entry.export).find(Path(), Evaluation, EVALUATION_FILE)
+            store = GcsStore(Path(), entry.export)
+            evaluation = store.find(Path(), Evaluation, EVALUATION_FILE)
+            manifest = store.find(Path(), Export)
     return Version(
         number=entry.number,
         run_id=entry.run_id,
@@ -248,6 +252,7 @@ def _recover_version(entry: models.ModelVersion) -> Version:
         metrics=evaluation.validation.metrics if evaluation else {},
         run_keys=(),
         address=entry.export or None,
+        formats=manifest.format_names if manifest else (),
     )
 
 

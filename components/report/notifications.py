@@ -58,6 +58,7 @@ def _text(result: RunResult) -> str:
         "Metrics": result.metrics and result.scores(),
         "Best": result.best and " ".join(result.best.arguments()),
         "Version": result.version,
+        "Endpoint": result.serving(),
         "Cost": result.cost_usd and f"{result.cost_usd}, as an estimate",
         "Run": result.run_id,
         "Report": browser_address(result.report),

@@ -2,15 +2,18 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tpuline import __version__
+from tpuline.cloud.vertex import endpoints
 from tpuline.components.context import StepContext
+from tpuline.components.deploy import revert_unfinished
 from tpuline.specs.dataset import ScanSummary
-from tpuline.specs.errors import Finding, explain
-from tpuline.specs.manifests import Evaluation, Gallery, Sample, TrainedModel, Verdict
+from tpuline.specs.errors import Finding, TpulineError, explain
+from tpuline.specs.manifests import Evaluation, Export, Gallery, Sample, TrainedModel, Verdict
 from tpuline.specs.results import (
     STEPS,
     Outcome,
@@ -71,13 +74,18 @@ class _Ending(NamedTuple):
 def collect_report_data(name: str, step: StepContext, cause: str | None) -> ReportData:
     workspace, run, store, jobs = step.workspace, step.run, step.store, step.end_jobs()
     steps, plan = run.steps(), run.plan()
-    timeline = tuple(step_summary(key, steps.get(key), cause) for key in STEPS)
+    deploys = bool(plan and plan.deploy)
+    if deploys and (killed := steps.get("deploy")) and killed.status == "running":
+        cause = revert_unfinished(step, cause or "Its step was killed.") or cause
+    names = STEPS if deploys else STEPS[:-1]
+    timeline = tuple(step_summary(key, steps.get(key), cause) for key in names)
     ending = _failure(timeline) or _decision(step, plan, steps, cause)
     source_run = workspace.run(ending.made_by or run.id)
     evaluation = store.find(run.evaluation, Evaluation)
     if evaluation is None and ending.export:  # An earlier run made the model.
         evaluation = store.read(ending.export, Evaluation, EVALUATION_FILE)
     trained = store.find(ending.export or run.export, TrainedModel, TRAINING_FILE)
+    exported = store.find_intact(ending.export or run.export, Export)
     inventory = store.find(run.inventory, ScanSummary)
     verdict = None if ending.outcome in ("unchanged", "rehearsed") else source_run.gate_verdict()
     started = min((record.started for record in steps.values()), default=time.time())
@@ -107,8 +115,10 @@ def collect_report_data(name: str, step: StepContext, cause: str | None) -> Repo
         hardware=trained.hardware if trained else None,
         input_wait=trained.input_wait if trained else None,
         version=ending.version,
+        **(_serving(step) if deploys else {}),
         records=address(workspace.records(plan.records_key) if plan else None),
         export=store.address(ending.export / SAVED_MODEL) if ending.export else None,
+        formats=exported.formats if exported else (),
         report=store.address(run.report),
         log=address(run.log),
         training_logs=address(model and model / LOGS),
@@ -134,6 +144,13 @@ def collect_report_data(name: str, step: StepContext, cause: str | None) -> Repo
         suspects=samples(model) if model else (),
         verdict=verdict,
     )
+
+
+def _serving(step: StepContext) -> dict[str, Any]:
+    with suppress(TpulineError):  # If it cannot be read, the deploy step has said so.
+        if endpoint := step.vertex and endpoints.find(step.vertex):
+            return endpoint.status().model_dump(include={"endpoint", "traffic"})
+    return {}
 
 
 def failed_report_result(name: str, step: StepContext, error: Exception) -> RunResult:
@@ -202,8 +219,8 @@ def _decision(
         return _Ending("rehearsed", _SMOKE_TEST_PASSED, run.export)
     if verdict and not verdict.passed:
         return _Ending("rejected", verdict.reason, run.export)
-    if verdict and "register" in steps:
-        number = next(
+    if verdict and "register" in steps and ("deploy" in steps or not (plan and plan.deploy)):
+        number = max(
             v.number for v in registry.versions() if v.model_digest == verdict.model_digest
         )
         return _Ending("promoted", verdict.reason, registry.folder(number), number)

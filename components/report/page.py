@@ -150,6 +150,7 @@ def _lineage(data: ReportData) -> Iterator[tuple[str, object]]:
         yield f"Signature of {metric}", signature
     yield "Evaluated in run", data.made_by != result.run_id and data.made_by
     yield "Export", result.export
+    yield "Endpoint", result.serving()
     yield "Curves", result.training_logs
     yield "All mistakes", result.mistakes
     yield "All suspect labels", result.suspect_labels

@@ -10,8 +10,13 @@ from tpuline.cloud.services import RequestRefusedError
 from tpuline.cloud.vertex import models, pipeline_jobs
 from tpuline.pipelines.vertex.account_checks import check_build_account, check_run_account
 from tpuline.pipelines.vertex.check_result import Check, CheckResult, Status, gcloud, grant
+from tpuline.pipelines.vertex.endpoint_checks import check_endpoint
 from tpuline.pipelines.vertex.preflight import REGION_CHECK, region_problem
-from tpuline.pipelines.vertex.quota_checks import check_job_quota, check_step_quota
+from tpuline.pipelines.vertex.quota_checks import (
+    check_endpoint_quota,
+    check_job_quota,
+    check_step_quota,
+)
 from tpuline.specs.addresses import in_bucket
 from tpuline.specs.data import DATA_KEYS
 from tpuline.specs.errors import InvalidInputError, TpulineError, explain
@@ -48,6 +53,8 @@ class Doctor:
             "secrets": self._secrets,
             "service-account": lambda: check_run_account(self._vertex),
             "serving-image": self._serving_image,
+            "endpoint": lambda: check_endpoint(self._vertex, self._spec.deploy, self._tpuline),
+            "endpoint-quota": self._endpoint_quota,
         }
 
     def run_checks(self) -> Iterator[Check]:
@@ -189,6 +196,11 @@ class Doctor:
             words = [spec, str(champion.number), *overrides, "--on", "vertex", "--register-again"]
             return "warning", detail, shlex.join(["tpuline", "promote", *words])
         return "ok", f"New versions are registered with {image}."
+
+    def _endpoint_quota(self) -> CheckResult:
+        if deploy := self._spec.deploy:
+            return check_endpoint_quota(self._vertex, self.quotas, deploy)
+        return "ok", "The spec has no `deploy` section."
 
     def _secret_names(self) -> list[str]:
         notify = self._spec.notify

@@ -17,7 +17,11 @@ from tpuline.specs.run import RunSpec
 from tpuline.storage import gcs
 from tpuline.storage.atomic import write_text
 
-_EXTRAS: dict[Kind, tuple[str, ...]] = {"steps": ("beam", "bigtable"), "tpu": ("tpu",), "gpu": ()}
+_EXTRAS: dict[Kind, tuple[str, ...]] = {
+    "steps": ("beam", "bigtable", "export"),
+    "tpu": ("tpu",),
+    "gpu": (),
+}
 # What `tpuline serve` imports, beside TensorFlow.
 _SERVING_PACKAGES = {
     *("cronsim", "filelock", "google-cloud-storage", "google-crc32c", "httptools", "keras"),

@@ -1,4 +1,4 @@
-"""`doctor`'s checks of quota: the training job's accelerator, and the steps' cores and disks."""
+"""`doctor`'s checks of quota: for the training job, the steps and the endpoint."""
 
 from collections.abc import Mapping
 
@@ -7,6 +7,7 @@ from tpuline.cloud.account import Quota
 from tpuline.pipelines.vertex.check_result import CheckResult, gcloud
 from tpuline.specs.budget import DEFAULT_CORES
 from tpuline.specs.costs import DISK_GB
+from tpuline.specs.deploy import DeploySpec
 from tpuline.specs.vertex_context import VertexContext
 
 
@@ -25,6 +26,14 @@ def check_step_quota(
         account.DISK_METRIC: DISK_GB + job_disk_gb,
     }
     return _compare(vertex, quotas, needs, "a run needs")
+
+
+def check_endpoint_quota(
+    vertex: VertexContext, quotas: Mapping[str, Quota], deploy: DeploySpec
+) -> CheckResult:
+    """Two versions are deployed during a rollout, and each counts with its most replicas."""
+    needs = {account.serving_metric(deploy.machine): 2 * deploy.most_replicas * deploy.cores}
+    return _compare(vertex, quotas, needs, "a rollout needs")
 
 
 def _compare(

@@ -46,6 +46,12 @@ class Submission:
     upload: Upload
     pipeline: dict[str, Any]
 
+    def question(self, action: str) -> str:
+        """What to ask before spending. It names the cost that outlasts the run."""
+        endpoint = self.plan.estimate and self.plan.estimate.endpoint_per_month
+        lasting = f", with an endpoint at {endpoint} a month" if endpoint else ""
+        return f"{action} in the project {self.vertex.project}{lasting}?"
+
     def start(self) -> str:
         """Delete the stale uploads, submit the run, and return its id."""
         self.upload.prune()
@@ -71,6 +77,8 @@ def prepare(
     With a `search`, the run is that search, and `spec` is the search's own.
     """
     spec = anchored(spec, Path.cwd())
+    if search or not promote:
+        spec = spec.model_copy(update={"deploy": None})
     vertex = cloud_spec.resolve_context(spec)
     doctor = Doctor(spec, vertex, spec_args)
     optional = [name for name in doctor.checks() if name not in _REQUIRED_CHECKS]
@@ -80,7 +88,8 @@ def prepare(
     preflight.require_offered(vertex.cloud, ignore)
 
     def plan(one: RunSpec, size: KnownSize | None) -> Plan:
-        cloud, count = _for_planning(one, vertex), examples or (size and size.examples) or None
+        cloud = _for_planning(one, vertex).model_copy(update={"deploy": spec.deploy})
+        count = examples or (size and size.examples) or None
         return _require_fit(plan_training(cloud, count, progress, notify, size))
 
     # Planning for remote data lists the bucket, so it waits until the checks have passed.

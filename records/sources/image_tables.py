@@ -15,7 +15,7 @@ from tpuline.specs.errors import InvalidInputError
 from tpuline.specs.image_sections import ImageDataSpec
 
 # Known headings, as `plain_heading` spells them. The long ones are from Vertex AI's files.
-_PATH_HEADINGS = (
+PATH_HEADINGS = (
     *("path", "file", "filename", "filepath", "image", "imagepath", "imagename", "imagefile"),
     *("img", "imgpath", "uri", "gcsfilepath", "imagegcsuri"),
 )
@@ -42,7 +42,7 @@ IMAGE_NAME = re.compile(f"({'|'.join(map(re.escape, sorted(IMAGE_ENDINGS)))})\\b
 def open_table(file: File, cache: Cache, data: ImageDataSpec, *, explode: bool = False) -> Table:
     """Open a table that has a row for each image or box, and find its header."""
     configured = (data.columns.path, data.columns.label, data.columns.split, data.group)
-    known = {*_PATH_HEADINGS, *ID_HEADINGS, *LABEL_HEADINGS, *_SPLIT_HEADINGS}
+    known = {*PATH_HEADINGS, *ID_HEADINGS, *LABEL_HEADINGS, *_SPLIT_HEADINGS}
     known |= {plain_heading(name) for name in configured if name and not name.isdecimal()} - {""}
 
     def is_heading(cell: str) -> bool:
@@ -51,11 +51,11 @@ def open_table(file: File, cache: Cache, data: ImageDataSpec, *, explode: bool =
     table = Table(
         file, cache, data.encoding, lambda c: has_image_ending(c) or is_heading(c), explode=explode
     )
-    table.header = table.header or _find_header(table.sample, is_heading)
+    table.header = table.header or guess_header(table.sample, is_heading)
     return table
 
 
-def _find_header(rows: list[Row], is_heading: Callable[[str], bool]) -> Row | None:
+def guess_header(rows: list[Row], is_heading: Callable[[str], bool]) -> Row | None:
     """The row with the most known headings, or else a full row just above the first image."""
     first = next((n for n, row in enumerate(rows) if any(map(has_image_ending, row.cells))), None)
     above = rows[:first]
@@ -191,7 +191,7 @@ class ImageTable:
         return words <= _SPLIT_WORDS.keys() and _has_train(words)
 
     def _path_columns(self) -> list[int]:
-        named = self.with_heading(_PATH_HEADINGS)
+        named = self.with_heading(PATH_HEADINGS)
         images = [n for n in self.non_empty() if mostly(self.rows, n, has_image_ending)]
         columns = [n for n in images if n in named] or images or named
         if not (columns := columns or self.with_heading(ID_HEADINGS)):

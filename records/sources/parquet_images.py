@@ -36,7 +36,7 @@ def find_files(source: Folder | File, cache: Cache) -> list[tuple[File, Split | 
     """The source's Parquet files of images. Their names or their folders give their splits."""
     if isinstance(source, File):
         is_parquet = source.head().startswith(parquet_reader.MAGIC)
-        return [(source, None)] if is_parquet and _image_column(source, cache) else []
+        return [(source, None)] if is_parquet and image_column(source, cache) else []
     inner = source.folders()
     near = [f for f in inner if len(inner) == 1 or f.name.lower() in ("data", *SPLIT_NAMES)]
     folders = [source, *(below for folder in near for below in walk(folder))]
@@ -46,7 +46,7 @@ def find_files(source: Folder | File, cache: Cache) -> list[tuple[File, Split | 
         for file in f.files()
         if file.name.lower().endswith((".parquet", ".pq"))
     ]
-    return files if files and _image_column(files[0][0], cache) else []
+    return files if files and image_column(files[0][0], cache) else []
 
 
 def add_images(
@@ -54,7 +54,7 @@ def add_images(
 ) -> None:
     listing.used.add("columns")
     listing.documents.append(file)
-    if not (column := _image_column(file, cache)):
+    if not (column := image_column(file, cache)):
         raise InvalidInputError(f"{file.path} has no images, unlike the files beside it. Move it.")
     local_path = file.local_copy(cache)
 
@@ -114,7 +114,7 @@ def _class_names(table: Any, column: str, path: str) -> dict[str, str]:
     return {}
 
 
-def _image_column(file: File, cache: Cache) -> str | None:
+def image_column(file: File, cache: Cache) -> str | None:
     table = _first_rows(file, cache)
     columns = [
         name

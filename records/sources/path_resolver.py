@@ -53,6 +53,15 @@ class PathResolver:
             raise OtherTaskError(f"{key}: {location} does not exist. Check the path{hint}.")
         return entry
 
+    def find(self, location: str) -> Folder | File | None:
+        """The file or folder at `location`, which may be relative. An archive comes as a folder."""
+        if (file := self._file(location)) and archives.is_archive(file):
+            return self._open(file)
+        folder = None if file else self.folder(location)
+        return (
+            None if isinstance(folder, BucketFolder) and not any(folder.entries) else file or folder
+        )
+
     def folder(self, location: str) -> Folder | None:
         if location not in self._folders:
             self._folders[location] = self._locate(location)

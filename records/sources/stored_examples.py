@@ -21,6 +21,7 @@ from tpuline.specs.image_sections import ImageDataSpec
 _IMAGE_FEATURES = ("image/encoded", "image", "image_raw")
 LABEL_FEATURES = ("image/class/label", "label", "class", "target")
 _NAME_FEATURES = ("image/filename", "file_name", "image_name", "id")
+_ID_FEATURES = ("id", "image_id", "image/id", "image_name")
 _IMAGENET_CLASSES = 1000
 _MAX_CLASSES = 1_000_000
 
@@ -88,6 +89,14 @@ def parse(
     return StoredExample(
         offset + image.start, image.stop - image.start, label, name, file_name, others
     )
+
+
+def find_id(record: bytes) -> str | None:
+    """The id that a competition's or a dataset's record gives its example."""
+    features = decode_example(record)
+    for value in (values[0] for name in _ID_FEATURES if (values := features.get(name))):
+        return record[value].decode(errors="replace") if isinstance(value, slice) else str(value)
+    return None
 
 
 _Record = tuple[File, Split, StoredExample]

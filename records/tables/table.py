@@ -45,7 +45,7 @@ class Table:
         self,
         file: File,
         cache: Cache,
-        encoding: str,
+        encoding: str | None,
         is_known: Callable[[str], bool],
         *,
         prose: bool = False,

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tpuline.specs.classifier import DEFAULT_MODEL, DEFAULTS, ClassifierSpec
+from tpuline.specs.export import FORMATS
 from tpuline.specs.manifests import EvalMetrics
 from tpuline.specs.predictions import Prediction
 from tpuline.specs.report_sections import ConfusionMatrix, GroupTable, SampleGallery
@@ -24,6 +25,8 @@ class Classification(ClassifierSpec):
         labelled_unit="images",
         typical_dataset=TypicalDataset(1_281_167, 50_000, 110_000, classes=1000),  # ImageNet
         reads_images=True,
+        prediction_columns=("label", "score", "unfamiliar"),
+        export_formats=FORMATS,
         class_folders=True,
         bigtable=True,
         records_key_fields=(),

@@ -157,6 +157,7 @@ class Detection(ImageTaskSpec):
         labelled_unit="objects",
         typical_dataset=TypicalDataset(118_287, 5000, 165_000, classes=80),  # COCO
         reads_images=True,
+        prediction_columns=("label", "score", "objects"),
         finds_objects=True,
         records_key_fields=("task", "class_ids", "masks"),
         report=(

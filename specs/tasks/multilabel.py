@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import field_validator
 
 from tpuline.specs.classifier import DEFAULT_MODEL, DEFAULTS, ClassifierSpec
+from tpuline.specs.export import FORMATS
 from tpuline.specs.image_sections import ImageDataSpec
 from tpuline.specs.manifests import EvalMetrics
 from tpuline.specs.predictions import Prediction
@@ -41,6 +42,8 @@ class Multilabel(ClassifierSpec):
         labelled_unit="labels",
         typical_dataset=TypicalDataset(118_287, 5_000, 160_000, classes=80),  # COCO
         reads_images=True,
+        prediction_columns=("labels", "unfamiliar"),
+        export_formats=FORMATS,
         report=(
             GroupTable(
                 "By class",

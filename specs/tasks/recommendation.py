@@ -132,6 +132,7 @@ class Recommendation(TaskSpec):
         baseline="recommending what is popular",
         unit="users",
         labelled_unit="interactions",
+        prediction_columns=("top", "known_user"),
         typical_dataset=TypicalDataset(19_861_770, 138_493, 27),  # MovieLens 20M
         report=(
             GroupTable(

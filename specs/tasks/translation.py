@@ -236,6 +236,7 @@ class Translation(TaskSpec):
         baseline="copying the source",
         unit="sentences",
         labelled_unit="sentences",
+        prediction_columns=("translation", "score", "truncated"),
         typical_dataset=TypicalDataset(4_500_000, 3000, 300),  # WMT English-German
         report=(
             GroupTable(

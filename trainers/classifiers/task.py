@@ -13,6 +13,7 @@ import tensorflow as tf
 from tpuline.specs.architectures import BACKBONES, ResNet, VisionTransformer
 from tpuline.specs.classifier import ClassifierRecipe
 from tpuline.specs.dataset import Split
+from tpuline.specs.export import FormatFile
 from tpuline.specs.image_task import PHOTO_SIZE
 from tpuline.specs.manifests import EvalMetrics, Metrics, Records, TrainedModel
 from tpuline.specs.predictions import NOT_A_NUMBER, Prediction
@@ -21,6 +22,7 @@ from tpuline.trainers import input_pipeline
 from tpuline.trainers.classifiers import inputs, network, signatures
 from tpuline.trainers.classifiers.calibration import calibrate
 from tpuline.trainers.classifiers.features import FeatureExtractor, Images
+from tpuline.trainers.classifiers.formats import FormatWriter, require_convertible
 from tpuline.trainers.classifiers.head_training import on_features
 from tpuline.trainers.classifiers.mistakes import Mistake, analyse_errors
 from tpuline.trainers.classifiers.warm_start import carry_over
@@ -29,12 +31,13 @@ from tpuline.trainers.example_results import ExampleResults
 from tpuline.trainers.tasks import (
     Champion,
     EvalOutput,
+    ExportMismatchError,
     ExportPredictor,
     ExportRunner,
+    FormatRequest,
     KerasPredictor,
     Predictor,
     TaskModel,
-    export_mismatch,
 )
 from tpuline.trainers.weights.model_init import ModelInit
 from tpuline.trainers.workload import Batch, Finished, InputContext, Workload
@@ -209,6 +212,17 @@ class ClassifierTask(TaskModel):
         outputs = functools.partial(self.outputs, predictor.trained)
         signatures.write_saved_model(predictor, outputs, destination)
 
+    def export_formats(self, request: FormatRequest, destination: Path) -> Iterator[FormatFile]:
+        model, trained = request.predictor.model, request.predictor.trained
+
+        def probabilities(pixels: tf.Tensor) -> tf.Tensor:
+            return self.outputs(trained, model(pixels, training=False))["probabilities"]
+
+        return FormatWriter(self, request, probabilities, self.multi_hot).write(destination)
+
+    def require_formats(self, model: keras.Model, recipe: Any, formats: Sequence[str]) -> None:
+        require_convertible(model, recipe, formats)
+
     def check_export(
         self,
         predictor: ExportPredictor,
@@ -233,7 +247,7 @@ class ClassifierTask(TaskModel):
                 else:
                     label_fits = _close(probability, wanted.max())
                 if not (_close(actual, wanted) and label_fits):
-                    raise export_mismatch(
+                    raise ExportMismatchError(
                         f"validation example {len(differences)}: it gives "
                         f"{label or 'no label'} at {scores[0]:.4f}, and evaluation gave "
                         f"{classes[wanted.argmax()]} at {wanted.max():.4f}"

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from tpuline.specs.dataset import Split
 from tpuline.specs.errors import TpulineError
+from tpuline.specs.export import FormatFile
 from tpuline.specs.manifests import EvalMetrics, Records, Sample, ServingInfo, TrainedModel
 from tpuline.specs.predictions import Prediction
-from tpuline.specs.progress import Progress
+from tpuline.specs.progress import Notify, Progress
 from tpuline.specs.tasks import load_room
 
 if TYPE_CHECKING:
@@ -58,6 +59,21 @@ class ExportPredictor(NamedTuple):
 
 
 Predictor = KerasPredictor | ExportPredictor
+
+
+class FormatRequest(NamedTuple):
+    """What a task needs to write `export.formats`, and to check them."""
+
+    formats: Sequence[str]
+    predictor: KerasPredictor
+    folder: Path
+    records: Records
+    calibration: Records
+    """`records` with just the few training shards that are in `folder` for sure."""
+    expected: np.ndarray
+    evaluated: EvalMetrics
+    progress: Progress
+    notify: Notify
 
 
 class Champion(NamedTuple):
@@ -154,6 +170,14 @@ class TaskModel(ABC):
 
         copy_weights(champion.model, model)
 
+    def export_formats(self, request: FormatRequest, destination: Path) -> Iterable[FormatFile]:
+        """Write and check the formats. Only a task that has `info.export_formats` needs it."""
+        raise NotImplementedError
+
+    def require_formats(self, model: keras.Model, recipe: Any, formats: Sequence[str]) -> None:
+        """Raise if the untrained `model` cannot have the formats. It goes with `export_formats`."""
+        raise NotImplementedError
+
     def seeded_build(
         self, recipe: Any, classes: int, init: ModelInit | None
     ) -> Callable[[], keras.Model]:
@@ -167,12 +191,15 @@ class TaskModel(ABC):
         return build
 
 
-def export_mismatch(where: str) -> TpulineError:
+class ExportMismatchError(TpulineError):
     """The error of a failed `check_export`. `where` is such as `user 7`."""
-    return TpulineError(
-        f"The export disagrees with the evaluated model on {where}. It cannot be promoted. Run "
-        "again; if this repeats, report it with the run's log."
-    )
+
+    def __init__(self, where: str) -> None:
+        super().__init__(
+            f"The export disagrees with the evaluated model on {where}. It cannot be promoted. Run "
+            "again; if this repeats, report it with the run's log."
+        )
+        self.where = where
 
 
 def task_model(task: str) -> TaskModel:

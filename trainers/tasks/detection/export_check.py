@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tpuline.trainers.tasks import export_mismatch
+from tpuline.trainers.tasks import ExportMismatchError
 from tpuline.trainers.tasks.detection.detections import ImageDetections
 from tpuline.trainers.tasks.detection.nms import SCORE_THRESHOLD
 
@@ -43,7 +43,7 @@ def require_match(actual: np.ndarray, expected: np.ndarray) -> float | None:
     nan_in_one = np.flatnonzero(actual_nan != expected_nan).tolist()
     unmatched = [image for image, difference in differences if difference > _TOLERANCE]
     if nan_in_one or len(unmatched) > (1 - _MIN_MATCHING_FRACTION) * len(differences):
-        raise export_mismatch(
+        raise ExportMismatchError(
             f"validation example {min(nan_in_one + unmatched)}: {len(unmatched):,} of "
             f"{len(differences):,} detections appear in only one of them"
         )

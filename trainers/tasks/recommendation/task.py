@@ -26,12 +26,12 @@ from tpuline.trainers import input_pipeline
 from tpuline.trainers.tasks import (
     Champion,
     EvalOutput,
+    ExportMismatchError,
     ExportPredictor,
     ExportRunner,
     KerasPredictor,
     Predictor,
     TaskModel,
-    export_mismatch,
 )
 from tpuline.trainers.tasks.recommendation import inputs, metrics
 from tpuline.trainers.tasks.recommendation.error_analysis import analyse_errors
@@ -143,7 +143,7 @@ class RecommendationTask(TaskModel):
         same &= (consistent | (top["items"] == b"")).all(axis=1)
         if not same.all():
             user = user_ids[same.argmin()].decode()
-            raise export_mismatch(f"user {user}")
+            raise ExportMismatchError(f"user {user}")
         difference = float(np.abs(actual - expected).max())
         return difference if np.isfinite(difference) else None
 

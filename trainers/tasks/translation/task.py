@@ -21,12 +21,12 @@ from tpuline.specs.tasks.translation import TranslationRecipe
 from tpuline.trainers.tasks import (
     Champion,
     EvalOutput,
+    ExportMismatchError,
     ExportPredictor,
     ExportRunner,
     KerasPredictor,
     Predictor,
     TaskModel,
-    export_mismatch,
 )
 from tpuline.trainers.tasks.translation import inputs, signatures
 from tpuline.trainers.tasks.translation.beam_search import NEG_INF
@@ -130,7 +130,7 @@ class TranslationTask(TaskModel):
         same = np.array([text or "" for text, _ in outputs]) == expected[:, 0]
         same &= np.isclose(scores, expected_scores, _TOLERANCE, _TOLERANCE, equal_nan=True)
         if same.mean() < _MIN_MATCHING_FRACTION:
-            raise export_mismatch(
+            raise ExportMismatchError(
                 f"{(~same).sum():,} of {len(same):,} sentences, first on validation example "
                 f"{same.argmin()}"
             )

@@ -15,9 +15,9 @@ from tpuline.trainers.export.saved_model import write_signatures
 from tpuline.trainers.tasks import (
     ErrorAnalysis,
     EvalOutput,
+    ExportMismatchError,
     KerasPredictor,
     TaskModel,
-    export_mismatch,
 )
 from tpuline.trainers.workload import Workload
 
@@ -104,7 +104,7 @@ class Regression(TaskModel):
         x, _ = read_split(folder, records, "validation")
         difference = float(np.abs(run(predictor, x) - expected).max())
         if difference > 1e-4:
-            raise export_mismatch("the validation rows")
+            raise ExportMismatchError("the validation rows")
         return difference
 
     def predict(self, runner, names, inputs):
