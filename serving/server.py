@@ -45,6 +45,7 @@ class Server:
         config = uvicorn.Config(
             self._app.asgi,
             lifespan="off",
+            log_config=None,
             log_level="warning",
             timeout_keep_alive=_IDLE_SECONDS,
             timeout_graceful_shutdown=DRAIN_SECONDS,

@@ -9,7 +9,7 @@ from bucket_server import BucketServer
 from cloud_server import CloudServer
 from mailbox_server import Mailbox
 from pictures import write_colours
-from projects import make_spec
+from projects import make_spec, own
 from timm_files import write_random_weights
 
 from tpuline.trainers.process import reduce_gc_work
@@ -18,7 +18,7 @@ from tpuline.trainers.process import reduce_gc_work
 os.environ.update(NO_GCE_CHECK="true", JAX_PLATFORMS="cpu", TPU_SKIP_MDS_QUERY="1")
 reduce_gc_work()
 _LONGEST = (
-    *("test_whole_way", "test_weeks", "test_outputs", "test_fifth_task"),
+    *("test_whole_way", "test_served_answer", "test_weeks", "test_outputs", "test_fifth_task"),
     *("test_contract", "test_mlperf", "test_local", "test_engines", "test_commands"),
 )
 
@@ -46,6 +46,7 @@ def google(bucket, monkeypatch, tmp_path_factory):
         yield server
         server.shutdown()
         server.machines.end_all()
+        server.prediction.stop_all()
     assert server.errors == []
 
 
@@ -76,6 +77,36 @@ def real_images(real_data):
 def weights(tmp_path_factory):
     """Random ResNet-18 weights in timm's layout. Frozen, they tell colours apart in a few steps."""
     return write_random_weights(tmp_path_factory.mktemp("weights") / "resnet18.safetensors")
+
+
+@pytest.fixture(scope="session")
+def rivals(tmp_path_factory):
+    """Two tiny models of the same records, whose scores differ. Tests must not change the files."""
+    from tpuline.components.convert import convert
+    from tpuline.components.evaluate import evaluate
+    from tpuline.components.export import export
+    from tpuline.components.train import train
+    from tpuline.components.validate import validate
+
+    root, exports = tmp_path_factory.mktemp("rivals"), []
+    source, settings = write_colours(root / "colours"), {"learning_rate": 0.05}
+    spec = make_spec(source, root / "output", model=own("steady"), train=settings)
+    records = convert(validate(spec), spec.data, spec.output)
+    for steps in (60, 90):
+        training = spec.train.model_copy(update={"steps": steps})
+        model = train(records.folder, spec.model, training, spec.output).folder
+        evaluate(model, records.folder, evaluation := root / f"evaluation-{steps}")
+        exports.append(root / f"export-{steps}")
+        export(model, records.folder, evaluation, exports[-1])
+    yield SimpleNamespace(
+        spec=spec,
+        source=source,
+        records=records,
+        model=model,
+        evaluation=evaluation,
+        exports=exports,
+    )
+    shutil.rmtree(root)
 
 
 @pytest.fixture(scope="session")

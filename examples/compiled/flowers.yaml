@@ -91,21 +91,21 @@ components:
               training:
                 runtimeValue:
                   constant: '{"epochs": 5.0, "steps": null, "min_steps": null, "batch_size":
-                    32, "eval_batch_size": null, "seed": 0, "optimizer": "adamw",
-                    "momentum": null, "beta2": null, "epsilon": null, "clip_norm":
-                    null, "weight_decay": 0.0001, "decayed": null, "bias_gradient":
-                    null, "learning_rate": null, "base_learning_rate": null, "schedule":
-                    null, "warmup_epochs": null, "warmup_steps": null, "decay_at":
-                    null, "decay_rate": null, "decay_epochs": null, "ema": null, "eval_every":
-                    null, "keep_best": false, "patience": null, "target": null, "log_every":
-                    null, "profile": null, "checkpoint_every": null, "checkpoints":
-                    null, "input_timeout": 600.0, "backend": "auto", "precision":
-                    "auto", "tpu": null, "tpu_zone": null, "tpu_project": null, "devices":
-                    null, "steps_per_call": null, "cluster": null, "negatives": 4,
-                    "label_smoothing": 0.1, "unfreeze_after": null, "unfrozen_learning_rate":
-                    null, "min_crop_area": null, "flip": false, "augment": "none",
-                    "augment_layers": 2, "augment_magnitude": 10.0, "preprocessing":
-                    "fast", "mixup": 0.0, "balance": false}'
+                    32, "eval_batch_size": null, "seed": 0, "warm_start": null, "warm_start_share":
+                    null, "optimizer": "adamw", "momentum": null, "beta2": null, "epsilon":
+                    null, "clip_norm": null, "weight_decay": 0.0001, "decayed": null,
+                    "bias_gradient": null, "learning_rate": null, "base_learning_rate":
+                    null, "schedule": null, "warmup_epochs": null, "warmup_steps":
+                    null, "decay_at": null, "decay_rate": null, "decay_epochs": null,
+                    "ema": null, "eval_every": null, "keep_best": false, "patience":
+                    null, "target": null, "log_every": null, "profile": null, "checkpoint_every":
+                    null, "checkpoints": null, "input_timeout": 600.0, "backend":
+                    "auto", "precision": "auto", "tpu": null, "tpu_zone": null, "tpu_project":
+                    null, "devices": null, "steps_per_call": null, "cluster": null,
+                    "negatives": 4, "label_smoothing": 0.1, "unfreeze_after": null,
+                    "unfrozen_learning_rate": null, "min_crop_area": null, "flip":
+                    false, "augment": "none", "augment_layers": 2, "augment_magnitude":
+                    10.0, "preprocessing": "fast", "mixup": 0.0, "balance": false}'
           taskInfo:
             name: evaluate-op
         export-op:
@@ -201,21 +201,21 @@ components:
               training:
                 runtimeValue:
                   constant: '{"epochs": 5.0, "steps": null, "min_steps": null, "batch_size":
-                    32, "eval_batch_size": null, "seed": 0, "optimizer": "adamw",
-                    "momentum": null, "beta2": null, "epsilon": null, "clip_norm":
-                    null, "weight_decay": 0.0001, "decayed": null, "bias_gradient":
-                    null, "learning_rate": null, "base_learning_rate": null, "schedule":
-                    null, "warmup_epochs": null, "warmup_steps": null, "decay_at":
-                    null, "decay_rate": null, "decay_epochs": null, "ema": null, "eval_every":
-                    null, "keep_best": false, "patience": null, "target": null, "log_every":
-                    null, "profile": null, "checkpoint_every": null, "checkpoints":
-                    null, "input_timeout": 600.0, "backend": "auto", "precision":
-                    "auto", "tpu": null, "tpu_zone": null, "tpu_project": null, "devices":
-                    null, "steps_per_call": null, "cluster": null, "negatives": 4,
-                    "label_smoothing": 0.1, "unfreeze_after": null, "unfrozen_learning_rate":
-                    null, "min_crop_area": null, "flip": false, "augment": "none",
-                    "augment_layers": 2, "augment_magnitude": 10.0, "preprocessing":
-                    "fast", "mixup": 0.0, "balance": false}'
+                    32, "eval_batch_size": null, "seed": 0, "warm_start": null, "warm_start_share":
+                    null, "optimizer": "adamw", "momentum": null, "beta2": null, "epsilon":
+                    null, "clip_norm": null, "weight_decay": 0.0001, "decayed": null,
+                    "bias_gradient": null, "learning_rate": null, "base_learning_rate":
+                    null, "schedule": null, "warmup_epochs": null, "warmup_steps":
+                    null, "decay_at": null, "decay_rate": null, "decay_epochs": null,
+                    "ema": null, "eval_every": null, "keep_best": false, "patience":
+                    null, "target": null, "log_every": null, "profile": null, "checkpoint_every":
+                    null, "checkpoints": null, "input_timeout": 600.0, "backend":
+                    "auto", "precision": "auto", "tpu": null, "tpu_zone": null, "tpu_project":
+                    null, "devices": null, "steps_per_call": null, "cluster": null,
+                    "negatives": 4, "label_smoothing": 0.1, "unfreeze_after": null,
+                    "unfrozen_learning_rate": null, "min_crop_area": null, "flip":
+                    false, "augment": "none", "augment_layers": 2, "augment_magnitude":
+                    10.0, "preprocessing": "fast", "mixup": 0.0, "balance": false}'
           taskInfo:
             name: train-op
     inputDefinitions:
@@ -381,23 +381,25 @@ components:
                     0.875, "head": [], "head_init": "normal", "drop_connect": null,
                     "width": null, "depth": null}, "train": {"epochs": 5.0, "steps":
                     null, "min_steps": null, "batch_size": 32, "eval_batch_size":
-                    null, "seed": 0, "optimizer": "adamw", "momentum": null, "beta2":
-                    null, "epsilon": null, "clip_norm": null, "weight_decay": 0.0001,
-                    "decayed": null, "bias_gradient": null, "learning_rate": null,
-                    "base_learning_rate": null, "schedule": null, "warmup_epochs":
-                    null, "warmup_steps": null, "decay_at": null, "decay_rate": null,
-                    "decay_epochs": null, "ema": null, "eval_every": null, "keep_best":
-                    false, "patience": null, "target": null, "log_every": null, "profile":
-                    null, "checkpoint_every": null, "checkpoints": null, "input_timeout":
-                    600.0, "backend": "auto", "precision": "auto", "tpu": null, "tpu_zone":
-                    null, "tpu_project": null, "devices": null, "steps_per_call":
-                    null, "cluster": null, "negatives": 4, "label_smoothing": 0.1,
-                    "unfreeze_after": null, "unfrozen_learning_rate": null, "min_crop_area":
-                    null, "flip": false, "augment": "none", "augment_layers": 2, "augment_magnitude":
+                    null, "seed": 0, "warm_start": null, "warm_start_share": null,
+                    "optimizer": "adamw", "momentum": null, "beta2": null, "epsilon":
+                    null, "clip_norm": null, "weight_decay": 0.0001, "decayed": null,
+                    "bias_gradient": null, "learning_rate": null, "base_learning_rate":
+                    null, "schedule": null, "warmup_epochs": null, "warmup_steps":
+                    null, "decay_at": null, "decay_rate": null, "decay_epochs": null,
+                    "ema": null, "eval_every": null, "keep_best": false, "patience":
+                    null, "target": null, "log_every": null, "profile": null, "checkpoint_every":
+                    null, "checkpoints": null, "input_timeout": 600.0, "backend":
+                    "auto", "precision": "auto", "tpu": null, "tpu_zone": null, "tpu_project":
+                    null, "devices": null, "steps_per_call": null, "cluster": null,
+                    "negatives": 4, "label_smoothing": 0.1, "unfreeze_after": null,
+                    "unfrozen_learning_rate": null, "min_crop_area": null, "flip":
+                    false, "augment": "none", "augment_layers": 2, "augment_magnitude":
                     10.0, "preprocessing": "fast", "mixup": 0.0, "balance": false},
                     "gate": {"metric": null, "min": 0.8, "max_drop": null, "data_changes":
-                    "block"}, "output": "runs/flowers", "cloud": null, "schedule":
-                    null, "notify": null}'
+                    "block"}, "export": {"formats": []}, "output": "runs/flowers",
+                    "cloud": null, "deploy": null, "schedule": null, "notify": null,
+                    "keep": null, "tune": null}'
           taskInfo:
             name: validate-op
     inputDefinitions:
@@ -424,6 +426,10 @@ components:
         output:
           parameterType: STRING
         run_id:
+          parameterType: STRING
+        settings:
+          defaultValue: ''
+          isOptional: true
           parameterType: STRING
     outputDefinitions:
       artifacts:
@@ -486,6 +492,10 @@ components:
     executorLabel: exec-report-op
     inputDefinitions:
       parameters:
+        keep:
+          defaultValue: ''
+          isOptional: true
+          parameterType: STRING
         name:
           parameterType: STRING
         notify:
@@ -545,6 +555,10 @@ components:
           isOptional: true
           parameterType: BOOLEAN
         run_id:
+          parameterType: STRING
+        search:
+          defaultValue: ''
+          isOptional: true
           parameterType: STRING
         smoke:
           defaultValue: false
@@ -638,10 +652,10 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef export_op(\n    output: str,\n    run_id: str,\n    trained:\
           \ Input[Model],\n    records: Input[Dataset],\n    metrics: Input[Metrics],\n\
-          \    exported: Output[Model],\n) -> None:\n    \"\"\"Write the SavedModel,\
-          \ and check it against the evaluated model.\"\"\"\n    from tpuline.components.export\
-          \ import run_task\n\n    run_task(output, run_id, trained, records, metrics,\
-          \ exported)\n\n"
+          \    exported: Output[Model],\n    settings: str = \"\",\n) -> None:\n \
+          \   \"\"\"Write the SavedModel, and check it against the evaluated model.\"\
+          \"\"\n    from tpuline.components.export import run_task\n\n    run_task(output,\
+          \ run_id, trained, records, metrics, exported, settings)\n\n"
         image: tpuline:0.1.0
     exec-gate-op:
       container:
@@ -718,10 +732,10 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef report_op(\n    name: str,\n    output: str,\n    run_id: str,\n\
           \    status: PipelineTaskFinalStatus,\n    page: Output[HTML],\n    notify:\
-          \ str = \"\",\n) -> None:\n    \"\"\"Write the run's result and its report,\
-          \ however it ended.\"\"\"\n    from tpuline.components.report import run_task\n\
-          \n    run_task(name, output, run_id, page, notify, status.error_message)\n\
-          \n"
+          \ str = \"\",\n    keep: str = \"\",\n) -> None:\n    \"\"\"Write the run's\
+          \ result and its report, however it ended.\"\"\"\n    from tpuline.components.report\
+          \ import run_task\n\n    run_task(name, output, run_id, page, notify, keep,\
+          \ status.error_message)\n\n"
         image: tpuline:0.1.0
     exec-train-op:
       container:
@@ -772,10 +786,11 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef validate_op(\n    spec: str,\n    run_id: str,\n    inventory:\
           \ Output[Dataset],\n    smoke: bool = False,\n    output: str = \"\",\n\
-          \    promote: bool = True,\n) -> bool:\n    \"\"\"Check the data and the\
-          \ weights. The output is false when there is nothing to train.\"\"\"\n \
-          \   from tpuline.components.validate import run_task\n\n    return run_task(spec,\
-          \ run_id, inventory, smoke, output, promote)\n\n"
+          \    promote: bool = True,\n    search: str = \"\",\n) -> bool:\n    \"\"\
+          \"Check the data and the weights. The output is false when there is nothing\
+          \ to train.\"\"\"\n    from tpuline.components.validate import run_task\n\
+          \n    return run_task(spec, run_id, inventory, smoke, output, promote, search)\n\
+          \n"
         image: tpuline:0.1.0
 pipelineInfo:
   description: tpuline classification

@@ -91,22 +91,22 @@ components:
               training:
                 runtimeValue:
                   constant: '{"epochs": 64.0, "steps": null, "min_steps": null, "batch_size":
-                    1024, "eval_batch_size": null, "seed": 0, "optimizer": "momentum",
-                    "momentum": null, "beta2": null, "epsilon": null, "clip_norm":
-                    null, "weight_decay": 0.0005, "decayed": "all", "bias_gradient":
-                    null, "learning_rate": null, "base_learning_rate": 0.02, "schedule":
-                    null, "warmup_epochs": 3.0, "warmup_steps": null, "decay_at":
-                    [0.6666666666666666, 0.8333333333333334], "decay_rate": null,
-                    "decay_epochs": null, "ema": null, "eval_every": null, "keep_best":
-                    false, "patience": null, "target": null, "log_every": null, "profile":
-                    null, "checkpoint_every": null, "checkpoints": null, "input_timeout":
-                    600.0, "backend": "auto", "precision": "auto", "tpu": null, "tpu_zone":
-                    null, "tpu_project": null, "devices": null, "steps_per_call":
-                    null, "cluster": null, "negatives": 4, "label_smoothing": 0.1,
-                    "unfreeze_after": null, "unfrozen_learning_rate": null, "min_crop_area":
-                    0.09, "flip": true, "augment": "jitter", "augment_layers": 2,
-                    "augment_magnitude": 10.0, "preprocessing": "fast", "mixup": 0.0,
-                    "balance": false}'
+                    1024, "eval_batch_size": null, "seed": 0, "warm_start": null,
+                    "warm_start_share": null, "optimizer": "momentum", "momentum":
+                    null, "beta2": null, "epsilon": null, "clip_norm": null, "weight_decay":
+                    0.0005, "decayed": "all", "bias_gradient": null, "learning_rate":
+                    null, "base_learning_rate": 0.02, "schedule": null, "warmup_epochs":
+                    3.0, "warmup_steps": null, "decay_at": [0.6666666666666666, 0.8333333333333334],
+                    "decay_rate": null, "decay_epochs": null, "ema": null, "eval_every":
+                    null, "keep_best": false, "patience": null, "target": null, "log_every":
+                    null, "profile": null, "checkpoint_every": null, "checkpoints":
+                    null, "input_timeout": 600.0, "backend": "auto", "precision":
+                    "auto", "tpu": null, "tpu_zone": null, "tpu_project": null, "devices":
+                    null, "steps_per_call": null, "cluster": null, "negatives": 4,
+                    "label_smoothing": 0.1, "unfreeze_after": null, "unfrozen_learning_rate":
+                    null, "min_crop_area": 0.09, "flip": true, "augment": "jitter",
+                    "augment_layers": 2, "augment_magnitude": 10.0, "preprocessing":
+                    "fast", "mixup": 0.0, "balance": false}'
           taskInfo:
             name: evaluate-op
         export-op:
@@ -201,22 +201,22 @@ components:
               training:
                 runtimeValue:
                   constant: '{"epochs": 64.0, "steps": null, "min_steps": null, "batch_size":
-                    1024, "eval_batch_size": null, "seed": 0, "optimizer": "momentum",
-                    "momentum": null, "beta2": null, "epsilon": null, "clip_norm":
-                    null, "weight_decay": 0.0005, "decayed": "all", "bias_gradient":
-                    null, "learning_rate": null, "base_learning_rate": 0.02, "schedule":
-                    null, "warmup_epochs": 3.0, "warmup_steps": null, "decay_at":
-                    [0.6666666666666666, 0.8333333333333334], "decay_rate": null,
-                    "decay_epochs": null, "ema": null, "eval_every": null, "keep_best":
-                    false, "patience": null, "target": null, "log_every": null, "profile":
-                    null, "checkpoint_every": null, "checkpoints": null, "input_timeout":
-                    600.0, "backend": "auto", "precision": "auto", "tpu": null, "tpu_zone":
-                    null, "tpu_project": null, "devices": null, "steps_per_call":
-                    null, "cluster": null, "negatives": 4, "label_smoothing": 0.1,
-                    "unfreeze_after": null, "unfrozen_learning_rate": null, "min_crop_area":
-                    0.09, "flip": true, "augment": "jitter", "augment_layers": 2,
-                    "augment_magnitude": 10.0, "preprocessing": "fast", "mixup": 0.0,
-                    "balance": false}'
+                    1024, "eval_batch_size": null, "seed": 0, "warm_start": null,
+                    "warm_start_share": null, "optimizer": "momentum", "momentum":
+                    null, "beta2": null, "epsilon": null, "clip_norm": null, "weight_decay":
+                    0.0005, "decayed": "all", "bias_gradient": null, "learning_rate":
+                    null, "base_learning_rate": 0.02, "schedule": null, "warmup_epochs":
+                    3.0, "warmup_steps": null, "decay_at": [0.6666666666666666, 0.8333333333333334],
+                    "decay_rate": null, "decay_epochs": null, "ema": null, "eval_every":
+                    null, "keep_best": false, "patience": null, "target": null, "log_every":
+                    null, "profile": null, "checkpoint_every": null, "checkpoints":
+                    null, "input_timeout": 600.0, "backend": "auto", "precision":
+                    "auto", "tpu": null, "tpu_zone": null, "tpu_project": null, "devices":
+                    null, "steps_per_call": null, "cluster": null, "negatives": 4,
+                    "label_smoothing": 0.1, "unfreeze_after": null, "unfrozen_learning_rate":
+                    null, "min_crop_area": 0.09, "flip": true, "augment": "jitter",
+                    "augment_layers": 2, "augment_magnitude": 10.0, "preprocessing":
+                    "fast", "mixup": 0.0, "balance": false}'
           taskInfo:
             name: train-op
     inputDefinitions:
@@ -382,29 +382,30 @@ components:
                     0.875, "head": [], "head_init": "normal", "drop_connect": null,
                     "width": null, "depth": null}, "train": {"epochs": 64.0, "steps":
                     null, "min_steps": null, "batch_size": 1024, "eval_batch_size":
-                    null, "seed": 0, "optimizer": "momentum", "momentum": null, "beta2":
-                    null, "epsilon": null, "clip_norm": null, "weight_decay": 0.0005,
-                    "decayed": "all", "bias_gradient": null, "learning_rate": null,
-                    "base_learning_rate": 0.02, "schedule": null, "warmup_epochs":
-                    3.0, "warmup_steps": null, "decay_at": [0.6666666666666666, 0.8333333333333334],
-                    "decay_rate": null, "decay_epochs": null, "ema": null, "eval_every":
-                    null, "keep_best": false, "patience": null, "target": null, "log_every":
-                    null, "profile": null, "checkpoint_every": null, "checkpoints":
-                    null, "input_timeout": 600.0, "backend": "auto", "precision":
-                    "auto", "tpu": null, "tpu_zone": null, "tpu_project": null, "devices":
-                    null, "steps_per_call": null, "cluster": null, "negatives": 4,
-                    "label_smoothing": 0.1, "unfreeze_after": null, "unfrozen_learning_rate":
-                    null, "min_crop_area": 0.09, "flip": true, "augment": "jitter",
-                    "augment_layers": 2, "augment_magnitude": 10.0, "preprocessing":
-                    "fast", "mixup": 0.0, "balance": false}, "gate": {"metric": null,
-                    "min": null, "max_drop": null, "data_changes": "block"}, "output":
+                    null, "seed": 0, "warm_start": null, "warm_start_share": null,
+                    "optimizer": "momentum", "momentum": null, "beta2": null, "epsilon":
+                    null, "clip_norm": null, "weight_decay": 0.0005, "decayed": "all",
+                    "bias_gradient": null, "learning_rate": null, "base_learning_rate":
+                    0.02, "schedule": null, "warmup_epochs": 3.0, "warmup_steps":
+                    null, "decay_at": [0.6666666666666666, 0.8333333333333334], "decay_rate":
+                    null, "decay_epochs": null, "ema": null, "eval_every": null, "keep_best":
+                    false, "patience": null, "target": null, "log_every": null, "profile":
+                    null, "checkpoint_every": null, "checkpoints": null, "input_timeout":
+                    600.0, "backend": "auto", "precision": "auto", "tpu": null, "tpu_zone":
+                    null, "tpu_project": null, "devices": null, "steps_per_call":
+                    null, "cluster": null, "negatives": 4, "label_smoothing": 0.1,
+                    "unfreeze_after": null, "unfrozen_learning_rate": null, "min_crop_area":
+                    0.09, "flip": true, "augment": "jitter", "augment_layers": 2,
+                    "augment_magnitude": 10.0, "preprocessing": "fast", "mixup": 0.0,
+                    "balance": false}, "gate": {"metric": null, "min": null, "max_drop":
+                    null, "data_changes": "block"}, "export": {"formats": []}, "output":
                     "runs/ssd", "cloud": {"project": null, "region": null, "bucket":
                     null, "accelerator": "v3-8", "spot": false, "max_cost_usd": null,
                     "hours": null, "step_cores": null, "prices": {}, "service_account":
                     null, "build_account": null, "network": null, "encryption_key":
                     null, "labels": {}, "repository": null, "images": {"steps": null,
-                    "train": null, "serving": null}}, "schedule": null, "notify":
-                    null}'
+                    "train": null, "serving": null}}, "deploy": null, "schedule":
+                    null, "notify": null, "keep": null, "tune": null}'
           taskInfo:
             name: validate-op
     inputDefinitions:
@@ -431,6 +432,10 @@ components:
         output:
           parameterType: STRING
         run_id:
+          parameterType: STRING
+        settings:
+          defaultValue: ''
+          isOptional: true
           parameterType: STRING
     outputDefinitions:
       artifacts:
@@ -493,6 +498,10 @@ components:
     executorLabel: exec-report-op
     inputDefinitions:
       parameters:
+        keep:
+          defaultValue: ''
+          isOptional: true
+          parameterType: STRING
         name:
           parameterType: STRING
         notify:
@@ -552,6 +561,10 @@ components:
           isOptional: true
           parameterType: BOOLEAN
         run_id:
+          parameterType: STRING
+        search:
+          defaultValue: ''
+          isOptional: true
           parameterType: STRING
         smoke:
           defaultValue: false
@@ -645,10 +658,10 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef export_op(\n    output: str,\n    run_id: str,\n    trained:\
           \ Input[Model],\n    records: Input[Dataset],\n    metrics: Input[Metrics],\n\
-          \    exported: Output[Model],\n) -> None:\n    \"\"\"Write the SavedModel,\
-          \ and check it against the evaluated model.\"\"\"\n    from tpuline.components.export\
-          \ import run_task\n\n    run_task(output, run_id, trained, records, metrics,\
-          \ exported)\n\n"
+          \    exported: Output[Model],\n    settings: str = \"\",\n) -> None:\n \
+          \   \"\"\"Write the SavedModel, and check it against the evaluated model.\"\
+          \"\"\n    from tpuline.components.export import run_task\n\n    run_task(output,\
+          \ run_id, trained, records, metrics, exported, settings)\n\n"
         image: tpuline:0.1.0
     exec-gate-op:
       container:
@@ -725,10 +738,10 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef report_op(\n    name: str,\n    output: str,\n    run_id: str,\n\
           \    status: PipelineTaskFinalStatus,\n    page: Output[HTML],\n    notify:\
-          \ str = \"\",\n) -> None:\n    \"\"\"Write the run's result and its report,\
-          \ however it ended.\"\"\"\n    from tpuline.components.report import run_task\n\
-          \n    run_task(name, output, run_id, page, notify, status.error_message)\n\
-          \n"
+          \ str = \"\",\n    keep: str = \"\",\n) -> None:\n    \"\"\"Write the run's\
+          \ result and its report, however it ended.\"\"\"\n    from tpuline.components.report\
+          \ import run_task\n\n    run_task(name, output, run_id, page, notify, keep,\
+          \ status.error_message)\n\n"
         image: tpuline:0.1.0
     exec-train-op:
       container:
@@ -779,10 +792,11 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef validate_op(\n    spec: str,\n    run_id: str,\n    inventory:\
           \ Output[Dataset],\n    smoke: bool = False,\n    output: str = \"\",\n\
-          \    promote: bool = True,\n) -> bool:\n    \"\"\"Check the data and the\
-          \ weights. The output is false when there is nothing to train.\"\"\"\n \
-          \   from tpuline.components.validate import run_task\n\n    return run_task(spec,\
-          \ run_id, inventory, smoke, output, promote)\n\n"
+          \    promote: bool = True,\n    search: str = \"\",\n) -> bool:\n    \"\"\
+          \"Check the data and the weights. The output is false when there is nothing\
+          \ to train.\"\"\"\n    from tpuline.components.validate import run_task\n\
+          \n    return run_task(spec, run_id, inventory, smoke, output, promote, search)\n\
+          \n"
         image: tpuline:0.1.0
 pipelineInfo:
   description: tpuline detection

@@ -3,6 +3,7 @@
 These tests stay in one file so that each model is trained once.
 """
 
+import csv
 import json
 import os
 import shutil
@@ -37,6 +38,10 @@ from tpuline.components.validate import validate
 from tpuline.components.version_comparison import evaluate_export
 from tpuline.pipelines.evaluation import evaluate_version
 from tpuline.pipelines.prediction import predict
+from tpuline.pipelines.prediction.job import PredictionJob
+from tpuline.pipelines.prediction.output import OutputFile
+from tpuline.records.cache import Cache
+from tpuline.serving.remote import RemoteRunner
 from tpuline.specs import GateSpec, InvalidInputError, TpulineError
 from tpuline.specs.progress import silent
 from tpuline.specs.tasks import task_spec
@@ -45,7 +50,7 @@ from tpuline.storage.workspace import Workspace
 from tpuline.trainers.checkpoints import Checkpoint
 from tpuline.trainers.example_results import read_results
 from tpuline.trainers.export.keras_file import load_keras_model
-from tpuline.trainers.tasks import KerasPredictor, task_model
+from tpuline.trainers.tasks import ExportPredictor, KerasPredictor, task_model
 from tpuline.trainers.tasks.detection import signatures as detector_export
 from tpuline.trainers.workload import SINGLE_HOST
 
@@ -182,6 +187,34 @@ def test_the_server_answers_as_predict_does(ran):
         if expected.objects:
             assert row["count"] == len(expected.objects)
             assert row["boxes"][0] == pytest.approx(expected.objects[0].box, abs=0.1)
+
+
+def test_a_deployment_passes_the_canary_check_and_a_csv_has_its_answers(ran, tmp_path):
+    def ask(signature, instances):
+        reply = post(url, instances, parameters={"signature_name": signature})[1]
+        return json.loads(json.dumps(reply), parse_int=float)  # As Vertex AI passes it on.
+
+    folder, (inputs, _) = ran.root / "export", some_inputs(ran)
+    with serving(folder) as url:
+        remote = ExportPredictor(RemoteRunner(folder / "saved_model", ask), ran.exported.classes)
+        data = np.load(folder / "sample.npy"), ran.records.folder, ran.records.manifest
+        assert ran.task.check_export(remote, *data, silent) < 1e-4
+        with Cache() as cache:
+            job = PredictionJob(folder / "saved_model", inputs, cache)
+            answers = job.predict(remote.runner, next(job.batches()))
+            OutputFile(str(tmp_path / "out.csv"), job, []).write(answers, print)
+    rows = list(csv.DictReader((tmp_path / "out.csv").read_text().splitlines()))
+    assert [bool(row[job.info.prediction_columns[0]]) for row in rows].count(True) >= 2
+    assert [row["error"] for row in rows] == [""] * 3
+
+
+@only("multilabel")
+def test_its_litert_files_keep_the_thresholds_and_the_score(ran, tmp_path):
+    folders = ran.model.folder, ran.records.folder, ran.root / "evaluation", tmp_path / "export"
+    int8 = export(*folders, formats=["litert"]).formats[-1]
+    assert int8.metrics["f1"] == pytest.approx(ran.scores.metrics["f1"], abs=0.1)
+    about = json.loads((tmp_path / "export/model.json").read_text())
+    assert about["thresholds"] == list(ran.model.manifest.thresholds)
 
 
 @only("ncf")

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import cloud_limits
 import requests
+from cloud_basics import require
 from cloud_vertex import move, pipeline_spec, state
 from mailbox_server import free_port
 
@@ -50,13 +51,13 @@ class Machines:
 
     def start_pipeline(self, job):
         if self.execute:
-            self._thread(_Pipeline(self, job).run)
+            self.in_background(_Pipeline(self, job).run)
 
     def start_job(self, job):
         if self.on_job:
             self.on_job(job)
         elif self.execute:
-            self._thread(lambda: self._run_job(job))
+            self.in_background(lambda: self._run_job(job))
 
     def cancel(self, job):
         """Only a container's first process is told, and a pipeline's child jobs are not."""
@@ -107,7 +108,7 @@ class Machines:
             self._of.setdefault(owner.name, []).extend(processes)
             self.started.append(name)
         for process in processes:
-            self._thread(lambda process=process: self._listen(process, name, log_id))
+            self.in_background(lambda process=process: self._listen(process, name, log_id))
         statuses = [process.wait() for process in processes]
         return next((128 - status if status < 0 else status for status in statuses if status), 0)
 
@@ -221,7 +222,7 @@ class Machines:
             else:
                 move(job, *(("FAILED", 3, failure) if failure else ("SUCCEEDED",)))
 
-    def _thread(self, work):
+    def in_background(self, work):
         def guarded():
             try:
                 work()
@@ -236,7 +237,7 @@ class Machines:
 
 def _await_health(server, address):
     for _ in range(1200):
-        assert server.poll() is None
+        require(server.poll() is None, "Model server exited unexpectedly.")
         with contextlib.suppress(requests.ConnectionError):
             if requests.get(address, timeout=10).ok:
                 return
@@ -312,8 +313,8 @@ class _Pipeline:
             else:
                 files[key] = artifacts[source["componentInputArtifact"]]
         if condition := task.get("triggerPolicy", {}).get("condition"):
-            asked = re.fullmatch(r"inputs\.parameter_values\['(.*)'\] == true", condition)
-            if values[asked[1]] is not True:
+            asked = re.fullmatch(r"inputs\.parameter_values\['(.*)'\] == (true|false)", condition)
+            if values[asked[1]] is not json.loads(asked[2]):
                 return {}
         component = self._spec["components"][task["componentRef"]["name"]]
         if loop := task.get("parameterIterator"):

@@ -29,6 +29,7 @@ class Project:
         self.build_fails = False
         self.disabled = set()
         self.quotas = {"tpu_v5e": 8, "tpu_v3": 8, "cpus": 20, "pd_ssd": 1000, "nvidia_l4_gpus": 0}
+        self.quotas["serving_cpus"] = 20
         self.default_build_account = DEFAULT_ACCOUNT
         self.roles = {
             DEFAULT_ACCOUNT: {"roles/editor"},
@@ -183,7 +184,8 @@ class Project:
         found = [
             QuotaInfo.pb()(
                 quota_id=f"quota-of-{name}",
-                metric=f"aiplatform.googleapis.com/custom_model_training_{name}",
+                metric="aiplatform.googleapis.com/custom_model_"
+                + (name if name.startswith("serving") else f"training_{name}"),
                 dimensions_infos=[
                     {"applicable_locations": ["europe-west4"], "details": {"value": 64}},
                     {"applicable_locations": ["us-east1", REGION], "details": {"value": limit}},

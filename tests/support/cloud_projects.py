@@ -1,9 +1,12 @@
 """Specs for the loopback cloud, and commands run in the test's own process."""
 
 import json
+import threading
 import time
+from contextlib import contextmanager
 from types import SimpleNamespace
 
+import requests
 from cloud_basics import PROJECT, REGION
 from cloud_vertex import state
 from pictures import write_colours
@@ -53,3 +56,35 @@ def until(condition, seconds=300):
 
 def states(store):
     return [state(job) for job in list(store.values())]
+
+
+@contextmanager
+def steady_load(ask):
+    """Calls `ask` over and over on two threads. Yields the list of what it returned or raised."""
+    answers, stop = [], threading.Event()
+
+    def work():
+        while not stop.wait(0.05):
+            try:
+                answers.append(ask())
+            except Exception as error:
+                answers.append(error)
+
+    threads = [threading.Thread(target=work) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    try:
+        yield answers
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join()
+
+
+def ask_endpoint(google, instance):
+    """The version that answered and its prediction, or the status of the error and None."""
+    url = f"{google.address}/v1/{google.prediction.endpoint.name}:predict"
+    reply = requests.post(url, json={"instances": [instance]}, timeout=60)
+    if not reply.ok:
+        return reply.status_code, None
+    return int(reply.json()["modelVersionId"]), reply.json()["predictions"][0]

@@ -1,5 +1,6 @@
 """Google's REST APIs on loopback. Routes and message types come from the clients' own packages."""
 
+import contextlib
 import functools
 import importlib
 import json
@@ -12,6 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from cloud_basics import ApiError, as_pb
 from cloud_machines import Machines
 from cloud_metadata import Metadata
+from cloud_prediction import Prediction
 from cloud_project import Project
 from cloud_vertex import Vertex
 from google.api_core import path_template
@@ -24,6 +26,8 @@ _SERVICES = {
         "model_service",
         "schedule_service",
         "metadata_service",
+        "endpoint_service",
+        "prediction_service",
     ),
     "artifactregistry_v1": ("artifact_registry",),
     "cloudquotas_v1": ("cloud_quotas",),
@@ -37,9 +41,13 @@ _SERVICES = {
 def _routes():
     from google.cloud.logging_v2.types import ListLogEntriesRequest
     from google.iam.v1.iam_policy_pb2 import GetIamPolicyRequest, TestIamPermissionsRequest
-    from google.longrunning.operations_pb2 import GetOperationRequest
+    from google.longrunning.operations_pb2 import GetOperationRequest, ListOperationsRequest
 
     found = [
+        *(
+            ("ListOperations", ListOperationsRequest, {"method": "get", "uri": uri})
+            for uri in ("/v1/{name=**}/operations", "/ui/{name=**}/operations")
+        ),
         (
             "GetOperation",
             GetOperationRequest,
@@ -149,6 +157,7 @@ class CloudServer(ThreadingHTTPServer):
         self.project = Project(self)
         self.vertex = Vertex(self)
         self.metadata = Metadata()
+        self.prediction = Prediction(self)
         self.machines = Machines(self, folder)
 
     def asked(self, method):
@@ -162,9 +171,9 @@ class CloudServer(ThreadingHTTPServer):
             fault()
         elif fault and fault != "lost":
             raise ApiError(*((fault, "As ordered") if isinstance(fault, int) else fault))
-        services = self.vertex, self.metadata, self.project
+        services = self.vertex, self.metadata, self.prediction, self.project
         [handler] = (getattr(one, method) for one in services if hasattr(one, method))
-        with self.lock:
+        with contextlib.nullcontext() if method == "Predict" else self.lock:
             answer = handler(request)
             text = "{}" if answer is None else json_format.MessageToJson(as_pb(answer))
         return None if fault == "lost" else text

@@ -20,6 +20,15 @@ def steady(classes, image_size):
     return model
 
 
+def exotic(classes, image_size):
+    """Neither ONNX nor LiteRT has one of its ops."""
+    import tensorflow as tf
+
+    rare = layers.Activation(tf.math.erfinv)
+    pooling, pixels = layers.GlobalAveragePooling2D(), keras.Input((image_size, image_size, 3))
+    return keras.Sequential([pixels, pooling, rare, layers.Dense(classes)])
+
+
 def noisy(classes, image_size):
     """It has every kind of state: weights, statistics and a random generator."""
     return keras.Sequential(
