@@ -3,6 +3,8 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 # pip compiles on one core, for minutes. `compileall` uses them all.
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --no-compile
+# CI sets this to uv, which is quicker but does not read pip's settings.
+BULK_INSTALL := $(PIP_INSTALL)
 EXAMPLES := $(notdir $(wildcard examples/*.yaml))
 
 .PHONY: install demo test test-e2e test-slow test-live lint examples check-examples pins
@@ -14,7 +16,7 @@ $(INSTALLED): requirements.txt pyproject.toml
 		|| { echo "tpuline needs Python 3.11 or newer. Name one: make PYTHON=python3.12"; exit 1; }
 	$(PYTHON) -m venv .venv
 	@echo "Installing TensorFlow and the rest (about 4.5 GB). This takes a few minutes, once."
-	grep -v '^libtpu=' requirements.txt | $(PIP_INSTALL) --requirement /dev/stdin
+	grep -v '^libtpu=' requirements.txt | $(BULK_INSTALL) --requirement /dev/stdin
 	grep '^libtpu=' requirements.txt | $(PIP_INSTALL) --requirement /dev/stdin \
 		|| echo "libtpu could not be installed. Without it, plan only estimates memory and JAX uses no TPU."
 	$(PIP_INSTALL) --no-deps --no-build-isolation --editable .

@@ -19,6 +19,8 @@ cloud:
   max_cost_usd: 25
   service_account: tpuline@my-project.iam.gserviceaccount.com
   labels: {team: vision}
+deploy: {min_replicas: 1, max_replicas: 2}  # An endpoint, paid for all month.
+keep: {runs: 10, versions: 5}
 schedule:
   cron: "0 3 * * 1"
   timezone: Europe/Berlin

@@ -167,6 +167,9 @@ class Registry:
             version = self._store_version(index, version, export, run_id)
             if not promoted_already:
                 reference = verdict.reference if verdict else None
+                current = self._version(index, champion) if champion else None
+                if current and current.model_digest == version.model_digest:  # A format was added.
+                    reference = current.reference
                 version = version.model_copy(update={"reference": reference})
             if run_key and run_key not in version.run_keys:
                 version = version.model_copy(update={"run_keys": (*version.run_keys, run_key)})

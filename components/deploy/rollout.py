@@ -80,14 +80,17 @@ class Rollout:
         story = f"Version {number} could not be deployed. {cause}"
         try:
             stable = self._stable(self._endpoint())
-            self._keep_only(stable.id if stable else None)
-            if stable is None:
-                return f"{story} Nothing is deployed. `tpuline deploy` tries again."
-            champion = open_registry(self._workspace).reinstate(stable.version, instead_of=number)
-        except InvalidInputError as error:
-            return story if explain(error) in cause else f"{story} {explain(error)}"
+            try:
+                self._keep_only(stable.id if stable else None)
+            finally:
+                registry = open_registry(self._workspace)
+                champion = stable and registry.reinstate(stable.version, instead_of=number)
         except TpulineError as error:
+            if explain(error) == cause:
+                return story
             return f"{story} Going back failed too: {explain(error)} Run `tpuline deploy`."
+        if not (stable and champion):
+            return f"{story} Nothing is deployed. `tpuline deploy` tries again."
         if stable.version == number:
             return f"{story} It serves as before. `tpuline deploy` tries again."
         status = ", and is the champion" if champion.number == stable.version else ""

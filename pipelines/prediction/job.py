@@ -72,12 +72,14 @@ class PredictionJob:
     def batches(self) -> Iterator[list[Item]]:
         """The loaded items. A few batches are read ahead, while the model works on this one."""
         items: Iterator[Item] = (item for source in self._sources for item in source.items)
-        if self.info.reads_images:
-            items = ordered_map(load_image, items, self._readers)
-        ahead = ordered_map(
-            lambda _: list(itertools.islice(items, BATCH_SIZE)), itertools.count(), 1
-        )
-        return itertools.takewhile(bool, ahead)
+
+        def next_batch(_: int) -> list[Item]:
+            return list(itertools.islice(items, BATCH_SIZE))
+
+        if not self.info.reads_images:  # A thread that waits for standard input cannot be stopped.
+            return itertools.takewhile(bool, map(next_batch, itertools.count()))
+        items = ordered_map(load_image, items, self._readers)
+        return itertools.takewhile(bool, ordered_map(next_batch, itertools.count(), threads=1))
 
     def run(self, progress: Progress) -> Iterator[Prediction]:
         """One prediction for each input, in order, from the model on this machine."""

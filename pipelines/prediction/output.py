@@ -14,7 +14,7 @@ from tpuline.specs.errors import InvalidInputError
 from tpuline.specs.fields import suggest
 from tpuline.specs.predictions import Prediction
 from tpuline.specs.text import escape_formula
-from tpuline.storage import byte_ranges
+from tpuline.storage import byte_ranges, gcs
 
 _CSV, _JSON_LINES = ".csv", (".jsonl", ".ndjson")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
@@ -39,6 +39,8 @@ class OutputFile:
             raise InvalidInputError(f"--output: {address} is an input too. Name another file.")
         if os.path.isdir(address):
             raise InvalidInputError(f"--output: {address} is a folder. Name a file.")
+        if in_bucket(address) and gcs.missing_permissions(address, ["storage.objects.create"]):
+            raise InvalidInputError(f"--output: your account cannot write {address}. Name another.")
         usual = ("id", "input", *job.info.prediction_columns, "error")
         self._columns = {name: name for name in usual} if self._is_csv else None
         if columns is not None:

@@ -1,6 +1,8 @@
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -12,6 +14,7 @@ from tpuline.components.export import export
 from tpuline.specs import TpulineError
 from tpuline.storage.digests import digest_file
 from tpuline.storage.manifests import write_manifest
+from tpuline.storage.registry import Registry
 from tpuline.trainers.classifiers import signatures
 
 WITHOUT_TPULINE = """
@@ -78,3 +81,11 @@ def test_it_needs_this_models_evaluation_and_a_folder_of_its_own(made, tmp_path)
 
 def test_a_classifiers_export_holds_only_ops_that_tensorflow_215_has(made):
     assert unknown_to_tensorflow_215(made.export / "saved_model") == set()
+
+
+def test_a_promoted_resnet_18_takes_under_150_mb(made, tmp_path):
+    model = Path(shutil.copytree(made.model.folder, tmp_path / "models/key"))
+    export(model, made.records.folder, made.evaluation_folder, run := tmp_path / "runs/a/export")
+    Registry(tmp_path).register(run, "a")
+    sizes = {status.st_ino: status.st_size for status in map(Path.stat, tmp_path.rglob("*"))}
+    assert sum(sizes.values()) < 150e6

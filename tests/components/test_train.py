@@ -1,12 +1,13 @@
 import keras
 import numpy as np
 import pytest
-from projects import copy_of, flip_a_bit, make_spec
+from projects import copy_of, flip_a_bit, make_spec, own
 from safetensors.numpy import load_file
 
 from tpuline.components.evaluate import evaluate
 from tpuline.components.train import train
 from tpuline.specs import TpulineError
+from tpuline.trainers import checkpoints
 
 
 def test_a_frozen_backbone_is_left_as_it_was(made, weights):
@@ -19,17 +20,31 @@ def test_a_frozen_backbone_is_left_as_it_was(made, weights):
     assert history[-1].loss < history[0].loss / 2
 
 
-def test_a_finished_model_is_reused_and_a_damaged_one_comes_back_from_its_checkpoint(
-    made, tmp_path
-):
+def test_a_finished_model_is_reused_and_a_damaged_one_is_made_again(made, tmp_path):
     output = copy_of(made.model.folder.parents[1], tmp_path)
     arguments = made.records.folder, made.spec.model, made.spec.train, output
     again = train(*arguments)
     assert (again.reused, again.manifest) == (True, made.model.manifest)
     flip_a_bit(again.folder / "model.keras")
     mended = train(*arguments)
-    assert (mended.reused, mended.manifest.resumed_from) == (False, 30)
-    assert mended.manifest.history == again.manifest.history
+    assert (mended.reused, mended.manifest.history) == (False, again.manifest.history)
+
+
+def test_a_longer_run_continues_from_a_checkpoint_that_shares_the_models_tensors(
+    made, tmp_path, monkeypatch
+):
+    def run(output, steps):
+        settings = {"steps": steps, "schedule": "constant", "warmup_epochs": 0}
+        spec = make_spec(made.source, tmp_path / output, model=own("noisy"), train=settings)
+        return train(made.records.folder, spec.model, spec.train, spec.output)
+
+    monkeypatch.setattr(checkpoints, "_LARGE_BYTES", 0)
+    [path] = run("a", 4).folder.glob("checkpoints/step-*")
+    assert checkpoints.Checkpoint.parse(path.read_bytes(), "").progress.shared
+    continued, unbroken = run("a", 8), run("b", 8)
+    assert continued.manifest.resumed_from == 4
+    models = (keras.saving.load_model(m.folder / "model.keras") for m in (continued, unbroken))
+    np.testing.assert_equal(*(model.get_weights() for model in models))
 
 
 @pytest.mark.slow

@@ -124,6 +124,9 @@ def test_json_lines_in_a_bucket_hold_what_predict_returns(rivals, photos, bucket
     command("predict", rivals.exports[1], photos, "--output", "gs://data/out.jsonl")
     rows = list(map(json.loads, bucket.read("out.jsonl").splitlines()))
     assert rows == [row.model_dump(mode="json") for row in predict(rivals.exports[1], [photos])]
+    bucket.denied.add("storage.objects.create")
+    refused = command("predict", rivals.exports[1], photos, "--output", "gs://data/out.jsonl")
+    assert "cannot write gs://data/out.jsonl" in refused.reason
 
 
 @pytest.mark.parametrize(

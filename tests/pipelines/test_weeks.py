@@ -8,6 +8,7 @@ import pytest
 from pictures import write_classes
 from projects import own, run, tpuline, write_spec
 
+from tpuline.pipelines.history import read_history
 from tpuline.storage.registry import Registry
 
 pytestmark = pytest.mark.e2e
@@ -41,6 +42,8 @@ def test_the_weeks(tmp_path):
     assert trial.comparison["low"] <= 0 <= trial.comparison["high"]
     seed = run(spec, "train.seed=1")
     assert (seed.outcome, seed.version, seed.did["train"]) == ("promoted", 4, "reused")
+    history = read_history(tmp_path / "output").runs
+    assert [entry.settings for entry in history[2:]] == [{}, {"train.seed": (0, 1)}, {}]
 
     def stopped(damage):
         kept = shutil.copytree(photos, tmp_path / "kept")
@@ -80,6 +83,11 @@ def test_the_weeks(tmp_path):
     assert (run(spec, *untrained).outcome, registry.champion().number) == ("unchanged", 4)
 
     shutil.rmtree(photos / "rebma")
-    allowed = run(spec, "gate.data_changes=allow")
-    assert (allowed.outcome, changes(allowed)) == ("promoted", (0, 33, 0))
-    assert run(spec).outcome == "unchanged"
+    upkeep = "train.warm_start=champion", "keep={runs: 1, versions: 1}"
+    allowed = run(spec, "gate.data_changes=allow", *upkeep)
+    assert (allowed.outcome, changes(allowed), allowed.warm_start) == ("promoted", (0, 33, 0), 4)
+    assert allowed.notices[0].startswith("Removed ")
+    assert 5 not in [version.number for version in registry.versions()]
+    assert not Path(worse.report).exists()
+    assert run(spec, *upkeep).outcome == "unchanged"
+    assert json.loads(tpuline("rollback", spec, "--json").stdout)["champion"] == 4

@@ -19,7 +19,7 @@ from tpuline.components.train import train
 from tpuline.components.validate import validate
 from tpuline.specs import InvalidInputError, ModelSpec
 from tpuline.specs.architectures import example_weights
-from tpuline.trainers.classifiers.network import HEAD, build_classifier
+from tpuline.trainers.classifiers.network import HEAD, build_classifier, split_network
 
 REFERENCE = json.loads((Path(__file__).parent / "reference/backbone_features.json").read_text())
 DINO = "facebook/dinov2-small"
@@ -139,3 +139,22 @@ def test_weights_for_a_network_that_computes_differently_are_refused(name, confi
 def test_a_spec_that_cannot_work_is_refused_without_a_download(model, words, tmp_path):
     with pytest.raises(ValidationError, match=words):
         make_spec(tmp_path, tmp_path / "output", model=model)
+
+
+@pytest.mark.parametrize(
+    ("name", "size"), [("resnet18", 32), slow("efficientnet-b0", 32), slow("dinov2-small", 28)]
+)
+def test_an_export_of_ours_serves_as_pretrained_weights(made, tmp_path, name, size):
+    folder = made.export
+    if name != "resnet18":
+        model = {"name": name, "image_size": size, "weights": "none"}
+        spec = make_spec(made.source, tmp_path / "output", model=model, train={"steps": 2})
+        trained = train(made.records.folder, spec.model, spec.train, spec.output).folder
+        evaluate(trained, made.records.folder, tmp_path / "scores")
+        export(trained, made.records.folder, tmp_path / "scores", folder := tmp_path / "export")
+    theirs = split_network(keras.saving.load_model(folder / "model.keras")).backbone
+    expected = theirs(reference_image()[None, :size, :size].astype("float32")).numpy()[0]
+    init = init_of(ModelSpec(name=name, weights=str(folder / "saved_model")))
+    np.testing.assert_allclose(features(name, size, init, reference_image()), expected, 1e-4, 1e-4)
+    with pytest.raises(InvalidInputError, match=f"it is an export of {name}"):
+        init_of(ModelSpec(name="resnet34", weights=str(folder)))

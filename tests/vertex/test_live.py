@@ -8,26 +8,10 @@ import time
 import pytest
 from pictures import write_colours
 from projects import tpuline
-from serving_client import image
 
-from tpuline.pipelines.vertex.cloud_spec import base_context
 from tpuline.specs import load_spec
 
 SETTINGS = shlex.split(os.environ.get("TPULINE_LIVE", ""))
-
-
-def ask_an_endpoint(vertex, instance):
-    """Deploys the champion, asks it once, and removes the endpoint again."""
-    from google.cloud import aiplatform
-
-    where = {"project": vertex.project, "location": vertex.region}
-    endpoint = aiplatform.Endpoint.create(display_name=vertex.id, **where)
-    try:
-        endpoint.deploy(aiplatform.Model(vertex.id, **where), machine_type="n1-standard-4")
-        [prediction] = endpoint.predict([instance]).predictions
-        return prediction
-    finally:
-        endpoint.delete(force=True)
 
 
 @pytest.mark.live
@@ -44,6 +28,7 @@ def test_on_google_cloud(tmp_path, monkeypatch):
         "train": {"steps": 100, "batch_size": 16},
         "gate": {"min": 0},
         "cloud": {"max_cost_usd": 10},
+        "deploy": {},
         "schedule": {"cron": "0 3 1 1 *"},
     }
     spec.write_text(json.dumps(values))
@@ -57,7 +42,11 @@ def test_on_google_cloud(tmp_path, monkeypatch):
     ask("build-images")
     assert ask("doctor")["ready"]
     cloud = ("--on", "vertex")
-    first, second = (ask("run", more=(*cloud, "--yes", "--wait")) for _ in range(2))
+    try:
+        first, second = (ask("run", more=(*cloud, "--yes", "--wait")) for _ in range(2))
+    finally:
+        assert ask("undeploy", more=("--yes",))["traffic"] == {}
+    assert first["traffic"] == second["traffic"] == {"1": 100}
     assert (first["outcome"], second["outcome"]) == ("promoted", "unchanged")
     assert ask("runs", more=cloud)["champion"] == 1
     ask("logs", more=(*cloud, "--raw"))
@@ -65,9 +54,12 @@ def test_on_google_cloud(tmp_path, monkeypatch):
     [expected] = json.loads(tpuline("predict", first["export"], photo, "--json").stdout)[
         "predictions"
     ]
-    answer = ask_an_endpoint(base_context(load_spec(spec, SETTINGS)), image(photo.read_bytes()))
-    assert answer["labels"][0] == expected["label"]
-    assert answer["scores"][0] == pytest.approx(expected["score"], abs=1e-3)
+    spec.write_text(load_spec(spec, SETTINGS).model_dump_json())  # `predict` takes no overrides.
+    done = tpuline("predict", spec, photo, "-o", tmp_path / "out.jsonl", *cloud, "--yes")
+    assert done.returncode == 0, done.stderr
+    answer = json.loads((tmp_path / "out.jsonl").read_text())
+    assert answer["label"] == expected["label"]
+    assert answer["score"] == pytest.approx(expected["score"], abs=1e-3)
     uploaded = f"data.source={first['upload']['addresses']['data.source']}"
     try:
         assert ask("schedule", "apply", more=(uploaded, "--yes"))["created"]
