@@ -44,7 +44,7 @@ def image_table(file: File, finder: PathResolver, options: TableOptions) -> Sour
     candidates = (
         [n for n in range(table.width) if mostly(rows, n, has_image_ending)]
         or _with_heading(table, PATH_HEADINGS)
-        or ([] if ids is None else [ids])
+        or ([ids] if ids is not None else list(range(table.width)))
     )
     column = _input_column(table, options, candidates)
     entries = [Entry(row.line, row.cell(column), "", None, None) for row in rows]
@@ -74,7 +74,7 @@ def text_table(file: File, cache: Cache, options: TableOptions) -> Source | None
         return None
     ids = _id_column(table, options)
     others = [n for n in range(table.width) if n != ids]
-    candidates = _with_heading(table, _TEXT_HEADINGS) or others or [0]
+    candidates = _with_heading(table, _TEXT_HEADINGS) or others
     column = _input_column(table, options, candidates)
 
     def item(number: int, row: Row) -> Item:
@@ -82,6 +82,8 @@ def text_table(file: File, cache: Cache, options: TableOptions) -> Source | None
         if len(row.cells) > table.width:
             cause = "the row has more cells than the table has columns; put its text in quotes"
             return Item(f"{file.path}:{row.line}", name, error=cause)
+        if not row.cell(column):
+            return Item(f"{file.path}:{row.line}", name, error="the row has no input")
         return Item(row.cell(column), name, row.cell(column).encode())
 
     items = (item(number, row) for number, row in enumerate(table.rows(), 1))
@@ -124,8 +126,8 @@ def _id_column(table: Table, options: TableOptions) -> int | None:
 def _input_column(table: Table, options: TableOptions, candidates: list[int]) -> int:
     if options.column:
         return table.column(options.column, "--column")
-    if len(candidates) == 1 or table.width == 1:
-        return next(iter(candidates), 0)
+    if len(candidates) == 1:
+        return candidates[0]
     raise InvalidInputError(
         f"{table.path}: it is not clear which column holds the inputs. Give --column with the "
         f"heading or the number of one of: {table.describe(candidates or range(table.width))}."

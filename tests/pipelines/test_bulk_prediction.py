@@ -187,3 +187,4 @@ def test_text_comes_from_lines_and_from_tables(written, shouter, tmp_path):
     assert translated("a.csv", "no\nyes, sir\n") == [("1", "NO"), ("2", "YES, SIR")]
     assert "Give --column" in translated("a.tsv", "en\tde\nyes\tja\n")
     assert translated("a.tsv", "en\tde\nyes\tja\n", "--column", "en") == [("1", "YES")]
+    assert "Give --column" in translated("a.csv", "id\n1\n2\n")

@@ -59,12 +59,12 @@ def states(store):
 
 
 @contextmanager
-def steady_load(ask):
+def steady_load(ask, pause=0.05):
     """Calls `ask` over and over on two threads. Yields the list of what it returned or raised."""
     answers, stop = [], threading.Event()
 
     def work():
-        while not stop.wait(0.05):
+        while not stop.wait(pause):
             try:
                 answers.append(ask())
             except Exception as error:

@@ -44,7 +44,7 @@ def test_a_better_model_a_broken_server_and_a_rollback(google, mailbox, tmp_path
     first = run("train.steps=1", "train.learning_rate=1e-4", "export.formats=[litert]")
     assert (first.outcome, first.traffic) == ("promoted", {"1": 100}), first.reason
     assert google.bucket.read(first.export.replace("saved_model", "model.int8.tflite"))
-    with steady_load(lambda: ask_endpoint(google, BLUE)[0]) as versions:
+    with steady_load(lambda: ask_endpoint(google, BLUE)[0], pause=1) as versions:
         # The step dies once the endpoint has its request.
         def kill(version):
             prediction.start_server = machines.deployed
