@@ -74,10 +74,10 @@ def job_for(
     recipe: Recipe | None = None,
 ) -> TrainJob:
     data, workspace = read_manifest(records, Records), Workspace.of(output)
+    fresh = recipe or resolve_recipe(model, training, data)
     init, registry = find_model_init(data.task, model), open_registry(workspace)
     if recipe is None:
         changes = _changes_since_champion(records, data, workspace) if training.warm_start else None
-        fresh = resolve_recipe(model, training, data)
         recipe = choose_start(fresh, training, init, workspace, changes).recipe
     start = recipe.warm_start
     return TrainJob(

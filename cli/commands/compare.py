@@ -14,7 +14,7 @@ def compare(
     overrides: Overrides = None,
     on: On = Runner.local,
 ) -> None:
-    """Show how two runs or versions differ, and test their models as the gate does."""
+    """Show how two runs or versions differ, and which is better."""
     from tpuline.cli.tf_logs import redirect_tf_logs
     from tpuline.cli.workspace import open_workspace
     from tpuline.specs.errors import join_some

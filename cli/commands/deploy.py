@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 def deploy(terminal: Terminal, spec: Spec, overrides: Overrides = None, yes: Yes = False) -> None:
-    """Put the champion of the cloud runs on the spec's Vertex AI endpoint."""
+    """Put the cloud's champion on a Vertex AI endpoint."""
     run_spec = read_spec(spec, overrides)
     from tpuline.cli.workspace import open_workspace
     from tpuline.pipelines.vertex import deployments

@@ -5,7 +5,7 @@ from tpuline.cli.terminal import Terminal, plain
 def runs(
     terminal: Terminal, spec: Spec, overrides: Overrides = None, on: On = Runner.local
 ) -> None:
-    """List a spec's runs and what changed in each, its model versions and its champion."""
+    """List a spec's runs, what changed in each, and its versions."""
     from tpuline.cli.run_view import COLOURS
     from tpuline.cli.workspace import open_workspace
     from tpuline.pipelines.history import read_history

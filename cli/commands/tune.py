@@ -14,7 +14,7 @@ def tune(
     ignore: arguments.Ignore = None,
     examples: arguments.Examples = None,
 ) -> int:
-    """Search for better settings, as the spec's `tune` section says. Nothing is promoted.
+    """Search for better settings. Nothing is promoted.
 
     Trials are judged on a part of the training split. Run it again to resume a search that was
     stopped, or with a higher tune.trials to extend it.

@@ -3,7 +3,7 @@ from tpuline.cli.terminal import Terminal
 
 
 def undeploy(terminal: Terminal, spec: Spec, overrides: Overrides = None, yes: Yes = False) -> None:
-    """Stop serving on the spec's Vertex AI endpoint, so that it costs nothing."""
+    """Stop serving on Vertex AI. The endpoint then costs nothing."""
     run_spec = read_spec(spec, overrides)
     from tpuline.cli.workspace import open_workspace
     from tpuline.pipelines.vertex import deployments

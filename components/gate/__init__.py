@@ -11,28 +11,14 @@ from tpuline.components.downloads import download_records
 from tpuline.components.gate.matchup import Matchup
 from tpuline.components.gate.rules import Challenger, Decision, Rival, below_floor
 from tpuline.components.wrapping import component
-from tpuline.records.index.builder import index_records as index_records
-from tpuline.specs.changes import DataChanges as DataChanges
-from tpuline.specs.comparison import UNFAMILIAR as UNFAMILIAR
-from tpuline.specs.comparison import Distances as Distances
-from tpuline.specs.comparison import Drift as Drift
 from tpuline.specs.errors import TpulineError
-from tpuline.specs.manifests import EvalMetrics as EvalMetrics
-from tpuline.specs.manifests import (
-    Evaluation,
-    Export,
-    Records,
-    Verdict,
-    Version,
-)
-from tpuline.specs.manifests import TrainedModel as TrainedModel
+from tpuline.specs.manifests import Evaluation, Export, Records, Verdict, Version
 from tpuline.specs.progress import Progress, silent
 from tpuline.specs.results import format_score
 from tpuline.specs.run import GateSpec
 from tpuline.specs.tasks import task_spec
 from tpuline.storage.manifests import MANIFEST, read_manifest
 from tpuline.storage.registry import Registry
-from tpuline.storage.stores import LocalStore as LocalStore
 from tpuline.storage.workspace import (
     ANCESTORS_FILE,
     EVALUATION_FILE,
@@ -40,7 +26,6 @@ from tpuline.storage.workspace import (
     TRAINING_FILE,
     Workspace,
 )
-from tpuline.trainers.example_results import read_results as read_results
 
 
 def gate(

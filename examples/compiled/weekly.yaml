@@ -404,10 +404,12 @@ components:
                     "tpuline@my-project.iam.gserviceaccount.com", "build_account":
                     null, "network": null, "encryption_key": null, "labels": {"team":
                     "vision"}, "repository": null, "images": {"steps": null, "train":
-                    null, "serving": null}}, "deploy": null, "schedule": {"cron":
-                    "0 3 * * 1", "timezone": "Europe/Berlin"}, "notify": {"email":
-                    ["ml@example.com"], "sender": null, "smtp": "TPULINE_SMTP_URL",
-                    "webhook": "TPULINE_WEBHOOK_URL"}, "keep": null, "tune": null}'
+                    null, "serving": null}}, "deploy": {"machine": "n1-standard-4",
+                    "min_replicas": 1, "max_replicas": 2, "canary": 10}, "schedule":
+                    {"cron": "0 3 * * 1", "timezone": "Europe/Berlin"}, "notify":
+                    {"email": ["ml@example.com"], "sender": null, "smtp": "TPULINE_SMTP_URL",
+                    "webhook": "TPULINE_WEBHOOK_URL"}, "keep": {"runs": 10, "versions":
+                    5}, "tune": null}'
           taskInfo:
             name: validate-op
     inputDefinitions:
@@ -823,6 +825,10 @@ root:
         - exit-handler-1
         inputs:
           parameters:
+            keep:
+              runtimeValue:
+                constant: '{"keep": {"runs": 10, "versions": 5}, "max_side": null,
+                  "inputs": ["gs://my-bucket/photos", "hf://timm/resnet18.a1_in1k"]}'
             name:
               runtimeValue:
                 constant: '"weekly"'

@@ -125,7 +125,7 @@ def test_a_new_model_must_also_match_the_champions_reference(made, output, monke
         results = read_results("classification", export / "results.npz")
         return EvalOutput(made.evaluation.validation, None, None, results)
 
-    monkeypatch.setattr("tpuline.components.gate.evaluate_export", evaluate_stand_in)
+    monkeypatch.setattr("tpuline.components.gate.matchup.evaluate_export", evaluate_stand_in)
     shutil.copy(made.export / "training.json", registry.folder(2))
     verdict = judge(made.records, output, 4)
     assert (verdict.passed, verdict.comparison.worse) == (False, False)

@@ -268,7 +268,7 @@ def test_a_missing_file_or_a_folder(tmp_path):
 @pytest.mark.parametrize(
     ("override", "advice"),
     [
-        ("export.format=onnx", "Choose from: name, task, preset, data, model, train, gate"),
+        ("publish.to=hub", "Choose from: name, task, preset, data, model, train, gate"),
         ("train.patch=1", "Choose from: epochs, steps"),
         ("tarin.epochs=1", "Did you mean 'train'?"),
         ("train.epoch=1", "Did you mean 'train.epochs'?"),

@@ -104,7 +104,7 @@ def test_the_serving_image_is_lean_and_has_all_that_the_server_imports(context, 
     code = (
         f"import sys; sys.modules.update(dict.fromkeys({hidden})); "
         "from tpuline.cli.app import main; from tpuline.serving.server import Server; "
-        "Server.wait = lambda self: None; main()"
+        "Server.wait = lambda self, notify: None; main()"
     )
     done = tpuline("serve", made.export, "--port", 0, command=[sys.executable, "-c", code])
     assert (done.returncode, "Serving classification" in done.stdout) == (0, True), done.stderr

@@ -16,9 +16,9 @@ from tpuline.components.gate.rules import Decision
 from tpuline.components.wrapping import encode
 from tpuline.pipelines.vertex.cloud_spec import base_context
 from tpuline.specs import GateSpec, TpulineError, load_spec
-from tpuline.specs.manifests import Records
+from tpuline.specs.manifests import Evaluation, Records
 from tpuline.storage.atomic import write_text
-from tpuline.storage.manifests import write_manifest
+from tpuline.storage.manifests import read_manifest, write_manifest
 from tpuline.storage.registry import ChampionChangedError
 from tpuline.storage.workspace import SCRATCH, Workspace
 
@@ -70,18 +70,17 @@ class Cloud:
 
 @pytest.fixture
 def cloud(google, tmp_path, monkeypatch):
-    class ByStoredScores:
+    def by_stored_scores(match, versions, champion, metric, limits):
         """These exports have no network to run."""
+        versions.download(champion.number)
+        return Decision(match.metrics[metric] >= champion.metrics[metric], "")
 
-        def __init__(self, folder, records, output, progress):
-            self.registry = registry.open_registry(output)
-
-        def decide(self, exported, scores, metric, limits, champion):
-            self.registry.download(champion.number)
-            return Decision(scores.metrics[metric] >= champion.metrics[metric], "")
+    def stored_scores(export, *_):
+        return read_manifest(export, Evaluation, "evaluation.json").validation
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(gate, "_ChampionComparison", ByStoredScores)
+    monkeypatch.setattr(gate, "Matchup", stored_scores)
+    monkeypatch.setattr(gate, "_against_champion", by_stored_scores)
     return Cloud(google, tmp_path)
 
 

@@ -37,7 +37,7 @@ def test_without_a_folder_nothing_is_kept():
 @pytest.mark.parametrize("damage", [flip_a_bit, lambda path: path.write_bytes(b"")])
 def test_a_damaged_file_is_made_again(damage, tmp_path):
     look_up(tmp_path, range(500))
-    damage(next(tmp_path.iterdir()))
+    damage(next(tmp_path.glob("*.npz")))
     assert len(look_up(tmp_path, range(500))) == 500
     assert look_up(tmp_path, range(500)) == []
 
