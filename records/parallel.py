@@ -22,13 +22,16 @@ _MAX_THREADS = 32
 
 
 def ordered_map(
-    work: Callable[[T], R], items: Iterable[T], threads: int | None = None
+    work: Callable[[T], R], items: Iterable[T], threads: int | None = None, ahead: int | None = None
 ) -> Iterator[R]:
-    """Map on threads, for work that mostly waits or runs outside the GIL."""
+    """Map on threads, for work that mostly waits or runs outside the GIL.
+
+    At most `ahead` items are held at a time: by default, four for each thread.
+    """
     threads = threads or min(_MAX_THREADS, loky.cpu_count())
     pool = ThreadPoolExecutor(threads)
     try:
-        yield from _in_order(pool, work, items, 4 * threads)
+        yield from _in_order(pool, work, items, ahead or 4 * threads)
     finally:
         pool.shutdown(cancel_futures=True)
 

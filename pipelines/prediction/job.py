@@ -70,25 +70,26 @@ class PredictionJob:
             self._drawings = drawings.drawing_paths(names, Path(draw))
 
     def batches(self) -> Iterator[list[Item]]:
-        """The loaded items. A few batches are read ahead, while the model works on this one."""
+        """The loaded items. Images are read and checked a little ahead."""
         items: Iterator[Item] = (item for source in self._sources for item in source.items)
-
-        def next_batch(_: int) -> list[Item]:
-            return list(itertools.islice(items, BATCH_SIZE))
-
-        if not self.info.reads_images:  # A thread that waits for standard input cannot be stopped.
-            return itertools.takewhile(bool, map(next_batch, itertools.count()))
-        items = ordered_map(load_image, items, self._readers)
-        return itertools.takewhile(bool, ordered_map(next_batch, itertools.count(), threads=1))
+        if self.info.reads_images:
+            items = ordered_map(load_image, items, self._readers)
+        while batch := list(itertools.islice(items, BATCH_SIZE)):
+            yield batch
 
     def run(self, progress: Progress) -> Iterator[Prediction]:
         """One prediction for each input, in order, from the model on this machine."""
         from tpuline.serving.runner import SavedModelRunner
 
         runner, done = SavedModelRunner(self.saved_model), 0
-        for batch in self.batches():
-            yield from self.predict(runner, batch)
-            done += len(batch)
+
+        def predict_batch(batch: list[Item]) -> list[Prediction]:
+            return list(self.predict(runner, batch))
+
+        # A second batch uses the cores that are idle while the first one's images are decoded.
+        for predictions in ordered_map(predict_batch, self.batches(), threads=2, ahead=4):
+            yield from predictions
+            done += len(predictions)
             progress(ProgressEvent("predicting", done, self.total, self.info.unit))
 
     def predict(self, runner: ExportRunner, batch: Sequence[Item]) -> Iterator[Prediction]:
