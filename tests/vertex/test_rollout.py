@@ -185,7 +185,9 @@ def test_a_step_that_is_killed_after_each_request_carries_on(google, registered)
             step(registered, 2)
     assert step(registered, 2) == "version 2 already takes all the traffic"
     assert google.prediction.splits == [{1: 100}, {1: 70, 2: 30}, {2: 100}]
-    assert (len(google.asked("CreateEndpoint")), len(google.asked("DeployModel"))) == (1, 2)
+    # An endpoint that is still being made cannot be found, so it may be asked for again.
+    assert {request.endpoint_id for request in google.asked("CreateEndpoint")} == {"colours"}
+    assert (len(google.prediction.endpoints), len(google.asked("DeployModel"))) == (1, 2)
 
 
 def test_the_report_goes_back_from_a_step_that_was_killed_for_good(google, serving_one):
