@@ -55,7 +55,7 @@ def write(terminal: Terminal, results: Iterable[Prediction], file: OutputFile, a
 
     count, errors = file.write(results, on_error)
     failed = f", {errors:,} of them with an error in place of a prediction" if errors else ""
-    terminal.say(f"Wrote {count:,} rows to {address}{failed}.")
+    terminal.say(f"Wrote {count:,} row{'s' * (count != 1)} to {address}{failed}.")
     terminal.emit({"output": address, "rows": count, "errors": errors})
     return EXIT_CODES["invalid"] if errors else 0
 

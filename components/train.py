@@ -78,7 +78,7 @@ def job_for(
     init, registry = find_model_init(data.task, model), open_registry(workspace)
     if recipe is None:
         changes = _changes_since_champion(records, data, workspace) if training.warm_start else None
-        recipe = choose_start(fresh, training, init, workspace, changes).recipe
+        recipe = choose_start(data.key, fresh, training, init, workspace, changes).recipe
     start = recipe.warm_start
     return TrainJob(
         records=str(records),

@@ -13,6 +13,7 @@ from tpuline.storage import uris
 from tpuline.storage.manifests import read_manifest
 from tpuline.storage.registry import Registry
 from tpuline.storage.workspace import INDEX_FILE, TRAINING_FILE, Workspace
+from tpuline.trainers.job_spec import find_trained_model
 from tpuline.trainers.model_key import model_key
 from tpuline.trainers.weights.model_init import ModelInit
 
@@ -23,6 +24,7 @@ class StartingPoint(NamedTuple):
 
 
 def choose_start(
+    records_key: str,
     recipe: Recipe,
     train: TrainSpec,
     init: ModelInit | None,
@@ -36,6 +38,8 @@ def choose_start(
         return StartingPoint(recipe)
     if obstacle := _obstacle(recipe, init, registry, champion.number, workspace):
         return StartingPoint(recipe, f"No warm start from version {champion.number}: {obstacle}.")
+    if same := _champions_recipe(records_key, recipe, train, init, registry, workspace):
+        return StartingPoint(same)
     renamed = changes.renamed if changes else {}
     start = WarmStart(version=champion.number, digest=champion.model_digest, renamed=renamed)
     warm = recipe.warm_started(start, train.warm_share)
@@ -60,6 +64,30 @@ def champion_assets(task: str, train: TrainSpec, workspace: Workspace) -> dict[s
     folders = version_folders(registry, champion.number, workspace)
     addresses = {name: uris.first_existing(folders, name) for name in data.warm_start_assets}
     return {name: uris.read(uri) for name, uri in addresses.items() if uri}
+
+
+def _champions_recipe(
+    records_key: str,
+    recipe: Recipe,
+    train: TrainSpec,
+    init: ModelInit | None,
+    registry: Registry,
+    workspace: Workspace,
+) -> Recipe | None:
+    """The recipe that reuses the champion's model, if these records and settings made it.
+
+    Without this, a change to `gate` or `export` would train the champion further on the same data.
+    """
+    champion = registry.champion()
+    assert champion
+    trained = _trained(registry, champion.number)
+    if start := trained.recipe.warm_start:
+        if all(version.number != start.version for version in registry.versions()):
+            return None
+        recipe = recipe.warm_started(start, train.warm_share)
+    is_same = model_key(records_key, recipe, init) == trained.key
+    stored = is_same and find_trained_model(workspace.store, workspace.model(trained.key))
+    return recipe if stored else None
 
 
 def _obstacle(

@@ -56,7 +56,10 @@ def compare(
     old, new = (ExampleIndex.read(model.export / INDEX_FILE) for model in (first, second))
     changes = diff_indexes(old, new, first.version).changes if old and new else None
     test, reason = _test(workspace, first, second, metric, progress)
-    recipes = (model.trained.recipe.model_dump(mode="json") for model in (first, second))
+    internal = {"warm_start": {"digest", "renamed"}}
+    recipes = (
+        model.trained.recipe.model_dump(mode="json", exclude=internal) for model in (first, second)
+    )
     return ModelComparison(
         a=first.name,
         b=second.name,

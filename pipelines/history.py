@@ -129,9 +129,12 @@ def find_model(workspace: Workspace, target: str) -> int | RunFolder:
         run = workspace.run(plan.same_as_rejected_run)
     verdict = run.gate_verdict()
     if plan is None or verdict is None or verdict.score is None or not run.store.exists(run.export):
-        raise InvalidInputError(
-            f"Run {target} has no evaluated export. `tpuline runs` lists the other runs."
-        )
+        advice = "`tpuline runs` lists the other runs."
+        if plan and plan.search:
+            advice = "It is a search: give its best overrides to `tpuline run`."
+        elif plan and plan.blocked:
+            advice = "Its data's changes stopped it. Run again with gate.data_changes=allow."
+        raise InvalidInputError(f"Run {target} has no evaluated export. {advice}")
     return run
 
 

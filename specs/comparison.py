@@ -45,8 +45,8 @@ class Comparison(FrozenModel):
         )
         if self.excluded:
             text += (
-                f" A model was trained on {self.excluded:,} more, or on copies of them, so those "
-                "were left out."
+                " Validation examples that either model was trained on, or copies of such, were "
+                f"left out: {self.excluded:,}."
             )
         return text
 

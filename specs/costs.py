@@ -241,7 +241,8 @@ def _training_hours(
     hours = (
         f"{low_hours:,.3g}" if low_hours == high_hours else f"{low_hours:,.3g} to {high_hours:,.3g}"
     )
-    return min(low_hours, limit), min(high_hours, limit), f"Training takes {hours} hours ({why})."
+    note = f"The training job takes {hours} hours ({why})."
+    return min(low_hours, limit), min(high_hours, limit), note
 
 
 def _step_cost(cloud: CloudSpec, low_hours: float, high_hours: float) -> CostRange:

@@ -119,7 +119,10 @@ def parse_override(override: str) -> tuple[KeyPath, dict[str, Any]]:
         try:
             value = yaml_text.parse(value).value
         except YamlError as error:
-            raise InvalidInputError(f"{_quoted(override)}: {error}") from None
+            # The shell splits `key=[a, b]` at the space.
+            is_cut = value.endswith((",", ":")) and value.startswith(("[", "{"))
+            cause = "it ends early. Put the whole argument in quotes." if is_cut else error
+            raise InvalidInputError(f"{_quoted(override)}: {cause}") from None
     return key, nested(".".join(key), value)
 
 

@@ -149,7 +149,7 @@ class RunSpec(Section):
                 advice = suggest(name, metrics)
                 raise conflict("train.target", f"{self.model.name} has no '{name}'. {advice}")
         if self.gate.metric not in (None, *metrics, *info.evaluation_metrics):
-            advice = suggest(str(self.gate.metric), [*metrics, *info.evaluation_metrics])
+            advice = f"Choose from: {', '.join([*metrics, *info.evaluation_metrics])}."
             raise conflict(
                 "gate.metric", f"{self.model.name} has no '{self.gate.metric}'. {advice}"
             )

@@ -8,7 +8,7 @@ from tpuline.specs.trials import format_value
 # By dotted key: the value in the first run, and that in the second.
 SettingChanges = dict[str, tuple[Any, Any]]
 # The parts of a spec that bear on the model, or on whether it ships.
-_SECTIONS = ("task", "preset", "data", "model", "train", "gate")
+_SECTIONS = ("task", "preset", "data", "model", "train", "gate", "export")
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -21,7 +21,8 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def spec_changes(first: Mapping[str, Any], second: Mapping[str, Any]) -> SettingChanges:
     """Compare two stored specs, which different releases may have written."""
-    return value_changes(*({key: spec.get(key) for key in _SECTIONS} for spec in (first, second)))
+    shared = [key for key in _SECTIONS if key in first and key in second]
+    return value_changes(*({key: spec[key] for key in shared} for spec in (first, second)))
 
 
 def value_changes(first: Mapping[str, Any], second: Mapping[str, Any]) -> SettingChanges:

@@ -133,7 +133,11 @@ class BaseTrainSpec(Section):
     @classmethod
     def _champion_or_off(cls, value: object) -> object:
         word = str(value).lower()
-        return None if word in ("none", "false", "no", "off") else word
+        if word in ("none", "false", "no", "off"):
+            return None
+        if word != "champion":
+            raise ValueError(f"'{value}' is not available. Choose from: champion, none.")
+        return word
 
     @field_validator("tpu")
     @classmethod

@@ -76,6 +76,8 @@ def _dimension(key: str, values: object) -> Range | tuple[Any, ...]:
     except ValidationError as error:
         [first, *_] = error.errors()
         cause = ": ".join([*map(str, first["loc"]), first["msg"].removeprefix("Value error, ")])
+        if first["type"] == "missing":
+            cause = f"it has no `{first['loc'][0]}`"
         raise conflict(key, f"this is not a range ({cause}). {_FORMS}") from None
 
 

@@ -55,7 +55,8 @@ def open_checkpoints(
         else:
             differences.append(changed)
     if differences and not (shorter or current.recipe.warm_start or list_checkpoints(folder)):
-        reason = _restart_reason(current.recipe.task, min(differences, key=len))
+        nearest = min(differences, key=lambda changed: ("data" in changed, len(changed)))
+        reason = _restart_reason(current.recipe.task, nearest)
         notify(Notice(f"Training from the start, because {reason}."))
     return Checkpoints(folder, every, shorter)
 

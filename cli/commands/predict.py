@@ -17,6 +17,7 @@ def predict(
         str | None,
         Option("--output", "-o", metavar="FILE", help="Write a .csv or .jsonl, here or in gs://."),
     ] = None,
+    force: Annotated[bool, Option("--force", help="Replace the output file if it exists.")] = False,
     columns: Annotated[
         str | None,
         Option(metavar="LIST", help="What to write, such as id,label or ImageId=id,Label=label."),
@@ -72,7 +73,7 @@ def predict(
         if output is None:
             results = list(job.run(terminal.progress))
             return prediction_view.show(terminal, results, job.info.name, min_score)
-        file = OutputFile(output, job, inputs, columns)
+        file = OutputFile(output, job, inputs, columns, force)
         if cloud:
             predictions = prediction_view.predict_on_vertex(terminal, job, cloud, yes)
         else:

@@ -41,10 +41,22 @@ def find_in_use(registry: Registry, keep: KeepSpec, runs: list[RunFolder], live:
             trained = parse_manifest(uris.read(uri), TrainedModel, uri)
             used.models.add(trained.key)
             used.records.add(trained.records_key)
-    champion = registry.champion()
-    champions_run = [run for run in runs if champion and run.id == champion.run_id]
-    used.since = min([used.since, *_start_times([*recent[:1], *champions_run])])
+    champions_runs = _champions_runs(registry, runs)
+    used.runs |= {run.id for run in champions_runs}
+    used.since = min([used.since, *_start_times([*recent[:1], *champions_runs])])
     return used
+
+
+def _champions_runs(registry: Registry, runs: list[RunFolder]) -> list[RunFolder]:
+    """The run that registered the champion, and the one that trained its model and so last needed
+    the cached features."""
+    champion = registry.champion()
+    registering = [run for run in runs if champion and run.id == champion.run_id]
+    plan = registering[0].plan() if registering else None
+    if not (plan and plan.model_key):
+        return registering
+    first = next(run for run in runs if (other := run.plan()) and other.model_key == plan.model_key)
+    return [first, *registering]
 
 
 def _add_run(used: InUse, run: RunFolder, live: bool) -> None:

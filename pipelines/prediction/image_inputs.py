@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import os
+from collections import Counter
 from collections.abc import Iterator
 from typing import BinaryIO, cast
 
@@ -41,10 +42,12 @@ def image_source(argument: str, finder: PathResolver, options: TableOptions) -> 
 def _folder_source(folder: Folder | File, finder: PathResolver, options: TableOptions) -> Source:
     assert isinstance(folder, Folder)
     if files := list(images_below(Listing(), folder)):
-        below = (file.path.removeprefix(f"{folder.path}/") for file in files)
+        below = [file.path.removeprefix(f"{folder.path}/") for file in files]
+        uses = Counter(map(_without_ending, below))
+        ids = (name if uses[stem := _without_ending(name)] > 1 else stem for name in below)
         items = (
-            Item(file.path.removeprefix("./"), _without_ending(name), file)
-            for file, name in zip(files, below, strict=True)
+            Item(file.path.removeprefix("./"), name, file)
+            for file, name in zip(files, ids, strict=True)
         )
         return Source(items, len(files))
     others = [file for subfolder in walk(folder) for file in subfolder.files()]

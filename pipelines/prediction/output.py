@@ -14,7 +14,7 @@ from tpuline.specs.errors import InvalidInputError
 from tpuline.specs.fields import suggest
 from tpuline.specs.predictions import Prediction
 from tpuline.specs.text import escape_formula
-from tpuline.storage import byte_ranges, gcs
+from tpuline.storage import byte_ranges, gcs, uris
 
 _CSV, _JSON_LINES = ".csv", (".jsonl", ".ndjson")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
@@ -29,7 +29,12 @@ class OutputFile:
     """Making one checks the arguments. The file appears only once it is complete."""
 
     def __init__(
-        self, address: str, job: PredictionJob, inputs: Sequence[str], columns: str | None = None
+        self,
+        address: str,
+        job: PredictionJob,
+        inputs: Sequence[str],
+        columns: str | None = None,
+        replace: bool = False,
     ) -> None:
         """`columns` is such as `id,label`, or `ImageId=id,Label=label` to give other headings."""
         self._address, self._is_csv = address, address.lower().endswith(_CSV)
@@ -41,6 +46,11 @@ class OutputFile:
             raise InvalidInputError(f"--output: {address} is a folder. Name a file.")
         if in_bucket(address) and gcs.missing_permissions(address, ["storage.objects.create"]):
             raise InvalidInputError(f"--output: your account cannot write {address}. Name another.")
+        folder, name = os.path.split(address)
+        if not replace and uris.first_existing([folder or "."], name):
+            raise InvalidInputError(
+                f"--output: {address} exists. Name another file, or add --force to replace it."
+            )
         usual = ("id", "input", *job.info.prediction_columns, "error")
         self._columns = {name: name for name in usual} if self._is_csv else None
         if columns is not None:

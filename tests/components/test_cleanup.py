@@ -134,6 +134,18 @@ def test_what_a_rollback_and_the_gate_need_stays(project):
     assert project.versions()[-1] == 6
 
 
+def test_the_champions_features_stay_if_its_run_reused_the_model(project):
+    trained = project.run(promote=False)
+    reusing = project.workspace.run("20260102-000000")
+    reusing.write_step(StepRecord(name="validate", status="done", started=time.time()))
+    reusing.write_plan(trained.plan())
+    project.registry.register(trained.export, reusing.id)
+    for _ in range(2):
+        project.clean("keep.runs=1")
+    features = cached_features(f"{project.workspace.feature_cache}/a", np.arange(24, 72), 64, None)
+    assert features.min() == 1
+
+
 def test_what_a_live_run_uses_stays(project):
     live = project.run(promote=False)
     for _ in range(3):

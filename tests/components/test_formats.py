@@ -109,6 +109,27 @@ def test_adding_a_format_gives_the_same_model_a_new_version(rivals, both, tmp_pa
     assert (registry.folder(2) / "model.onnx").exists()
 
 
+def test_only_the_champion_gets_more_formats(rivals, both, tmp_path):
+    plain = rivals.spec.model_copy(update={"output": str(tmp_path)})
+    with_onnx = RunSpec(**{**plain.model_dump(), "export": {"formats": "onnx"}})
+    scan, registry, notices = validate(plain), Registry(tmp_path), []
+
+    def plan(spec):
+        return plan_run(spec, scan, None, notify=notices.append)
+
+    registry.register(rivals.exports[0], "older")
+    registry.register(rivals.exports[1], "plain", plan(plain).key)
+    registry.rollback()
+    assert plan(with_onnx).same_as_version == 2
+    assert notices[0].text.startswith("Version 2 lacks some of export.formats.")
+    registry.promote(2)
+    assert plan(with_onnx).changed
+    registry.register(both[0], "formats", plan(with_onnx).key)
+    assert (plan(plain).same_as_version, plan(with_onnx).same_as_version) == (3, 3)
+    registry.rollback()
+    assert (plan(plain).same_as_version, plan(with_onnx).same_as_version) == (2, 3)
+
+
 @pytest.mark.parametrize("kind", ["onnx", "litert"])
 def test_a_network_with_an_op_that_the_format_lacks_is_refused_by_the_check(rivals, kind):
     spec = make_spec(

@@ -89,6 +89,12 @@ def test_an_unchanged_week_is_unchanged_unless_a_fresh_model_is_asked_for(weeks)
     assert (fresh.changed, fresh.recipe.warm_start, notice) == (True, None, "")
 
 
+@pytest.mark.parametrize("change", [{"export": {"formats": "onnx"}}, {"gate": {"min": 0.5}}])
+def test_a_change_that_does_not_bear_on_training_reuses_the_champions_model(weeks, change):
+    plan, notice = planned(weeks.spec, **change)
+    assert (plan.changed, plan.model_key, notice) == (True, weeks.third.trained.key, "")
+
+
 @pytest.mark.parametrize(
     ("model", "cause"),
     [({"function": "nets:noisy"}, "another model"), ({"image_size": 9}, "another image_size")],

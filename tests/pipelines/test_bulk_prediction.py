@@ -14,6 +14,7 @@ from tpuline.pipelines.prediction import predict
 from tpuline.pipelines.prediction.job import PredictionJob
 from tpuline.records.cache import Cache
 from tpuline.specs.manifests import ServingInfo
+from tpuline.storage import uris
 from tpuline.storage.manifests import write_manifest
 
 COLOURS = {"007": "red", "b2": "green", "c3": "blue"}
@@ -32,7 +33,7 @@ def photos(tmp_path, monkeypatch):
 @pytest.fixture
 def written(rivals, photos):
     def run(*arguments, model=rivals.exports[1]):
-        done = command("predict", model, *arguments, "--output", "out.csv")
+        done = command("predict", model, *arguments, "--output", "out.csv", "--force")
         if hasattr(done, "output"):
             with open(done.output, newline="", encoding="utf-8") as file:
                 done.table = list(csv.DictReader(file))
@@ -146,6 +147,27 @@ def test_wrong_arguments_write_nothing(rivals, photos, tmp_path, arguments, word
     assert (done.status, words in done.reason) == (2, True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["list.csv", "test"]
     assert (tmp_path / "list.csv").read_text() == "test/007.jpg\n"
+
+
+@pytest.mark.parametrize("address", ["mine.csv", "gs://data/mine.csv"])
+def test_an_existing_file_is_replaced_only_by_force(rivals, photos, bucket, address):
+    uris.write(address, b"my corrections")
+    arguments = "predict", rivals.exports[1], "test", "--output", address
+    refused = command(*arguments)
+    assert (refused.status, uris.read(address)) == (2, b"my corrections")
+    assert "exists. Name another file, or add --force" in refused.reason
+    assert command(*arguments, "--force").rows == 3
+    assert uris.read(address).startswith(b"id,input,label")
+
+
+def test_files_that_differ_only_in_their_ending_get_different_ids(written, photos):
+    (photos / "b2.jpeg").write_bytes(FILES["c3"])
+    assert written("test").labels == {
+        "007": "red",
+        "b2.jpeg": "blue",
+        "b2.jpg": "green",
+        "c3": "blue",
+    }
 
 
 def test_only_a_few_batches_are_read_ahead(rivals, photos, tmp_path):

@@ -281,3 +281,16 @@ def test_only_a_key_that_is_really_close_is_suggested(load, override, advice):
     with pytest.raises(InvalidInputError) as raised:
         load(MINIMAL, override)
     assert f"unknown key. {advice}" in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("override", "advice"),
+    [
+        ("export.formats=[onnx,", "Put the whole argument in quotes"),
+        ("train.warm_start=true", "Choose from: champion, none"),
+        ("gate.metric=accuracy", "Choose from: top1, "),
+    ],
+)
+def test_a_wrong_value_is_told_the_way_on(load, override, advice):
+    with pytest.raises(InvalidInputError, match=advice):
+        load(MINIMAL, override)

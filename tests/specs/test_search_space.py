@@ -84,7 +84,7 @@ def test_no_combination_is_tried_twice(tmp_path):
         ("train.flip: {low: 0, high: 1}", "it takes no range"),
         ("train.mixup: {low: 2, high: 1}", "low must be below high"),
         ("train.mixup: {low: 0, high: 1, log: true}", "low must be above 0"),
-        ("train.mixup: {min: 0, high: 1}", r"not a range \(low: Field required"),
+        ("train.mixup: {min: 0, high: 1}", r"not a range \(it has no `low`"),
         (
             "train.learning_rate: {low: 0, high: 1}",
             r":6: tune.search: train.learning_rate: .* than 0",

@@ -82,8 +82,13 @@ def test_it_learns_and_its_export_is_portable(name, freeze, settings, tmp_path):
     losses = [point.loss for point in model.manifest.history]
     assert np.mean(losses[-5:]) < 0.9 * losses[0]
     evaluate(model.folder, records, tmp_path / "evaluation")
-    exported = export(model.folder, records, tmp_path / "evaluation", tmp_path / "export")
+    # The formats benchmark covers the other networks.
+    formats = ("onnx", "litert") if name == "convnext-tiny" else ()
+    exported = export(
+        model.folder, records, tmp_path / "evaluation", tmp_path / "export", formats=formats
+    )
     assert exported.max_difference < 1e-4
+    assert {file.format for file in exported.formats} == set(formats)
     assert unknown_to_tensorflow_215(tmp_path / "export/saved_model") == set()
     plain = keras.models.model_from_json((tmp_path / "export/architecture.json").read_text())
     assert all(type(step).__module__.startswith("keras.") for step in plain.operations)
