@@ -1,5 +1,6 @@
 """Converts a function of pixels to ONNX and LiteRT, and runs the results in their own runtimes."""
 
+import gc
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -23,14 +24,27 @@ Runtime = Callable[[np.ndarray], np.ndarray]
 
 def write_onnx(network: Network, size: int, path: Path) -> None:
     """The file takes batches of any size."""
-    import tf2onnx
+    from tf2onnx import optimizer, tf_loader, tfonnx
 
-    shape = [tf.TensorSpec((None, size, size, 3), tf.float32, name=INPUT)]
-    function = tf.function(lambda pixels: {OUTPUT: network(pixels)}, shape, autograph=False)
-    model, _ = tf2onnx.convert.from_function(
-        function, shape, opset=_OPSET, custom_op_handlers={"Erfc": (_erfc_as_erf, [])}
-    )
-    path.write_bytes(model.SerializeToString())
+    function = _traced(network, (None, size, size, 3))
+    source, result = function.inputs[0].name, function.outputs[0].name
+    frozen = tf_loader.from_function(function, [source], [result])
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(frozen, name="")
+        converted = tfonnx.process_tf_graph(
+            graph,
+            continue_on_error=True,  # The runtime then names the op that it lacks.
+            opset=_OPSET,
+            custom_op_handlers={"Erfc": (_erfc_as_erf, [])},
+            input_names=[source],
+            output_names=[result],
+            tensors_to_rename={source: INPUT, result: OUTPUT},
+        )
+    # Every pass keeps a copy of the weights, or two if it catches errors. With all of tf2onnx's,
+    # ConvNeXt-tiny takes over 16 GB. A runtime does the others when it loads the file.
+    passes = {"transposes": optimizer.TransposeOptimizer, "constants": optimizer.ConstFoldOptimizer}
+    converted = optimizer.optimize_graph(converted, catch_errors=False, optimizers=passes)
+    path.write_bytes(converted.make_model("").SerializeToString())
 
 
 def _erfc_as_erf(graph: Any, node: Any, name: str, arguments: object) -> None:
@@ -65,10 +79,14 @@ def write_int8(
 
 def _litert_converter(network: Network, size: int) -> Any:
     """The file takes one image at a time, since a device's accelerators need fixed shapes."""
-    shape = [tf.TensorSpec((1, size, size, 3), tf.float32, name=INPUT)]
-    function = tf.function(network, shape, autograph=False).get_concrete_function()
-    frozen = convert_variables_to_constants_v2(function)
+    frozen = convert_variables_to_constants_v2(_traced(network, (1, size, size, 3)))
     return tf.lite.TFLiteConverter.from_concrete_functions([frozen])
+
+
+def _traced(network: Network, shape: tuple[int | None, ...]) -> Any:
+    gc.collect()  # The last conversion may have left gigabytes in cycles.
+    signature = [tf.TensorSpec(shape, tf.float32, name=INPUT)]
+    return tf.function(network, signature, autograph=False).get_concrete_function()
 
 
 def load_litert(path: Path) -> Runtime:
