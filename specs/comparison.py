@@ -45,8 +45,8 @@ class Comparison(FrozenModel):
         )
         if self.excluded:
             text += (
-                " Validation examples that either model was trained on, or copies of such, were "
-                f"left out: {self.excluded:,}."
+                f" One of the two models was trained on {self.excluded:,} more of the validation "
+                "examples, or on copies of them, so those were left out."
             )
         return text
 
