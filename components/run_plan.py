@@ -43,7 +43,7 @@ def plan_run(
         recipe=recipe,
         champion=champion.number if champion else None,
     )
-    if version := _same_version(spec, model, registry):
+    if version := _same_version(spec, model, registry, champion):
         if not set(formats) <= set(version.formats):
             advice = "To add them, promote it and run again."
             notify(Notice(f"Version {version.number} lacks some of export.formats. {advice}"))
@@ -70,7 +70,9 @@ def plan_search(
     return RunPlan(key=key, records_key=records, champion=None, search=search)
 
 
-def _same_version(spec: RunSpec, model: str, registry: Registry) -> Version | None:
+def _same_version(
+    spec: RunSpec, model: str, registry: Registry, champion: Version | None
+) -> Version | None:
     """The version that makes this run needless.
 
     Only the champion gets more formats, since adding them would bring a withdrawn model back.
@@ -81,7 +83,6 @@ def _same_version(spec: RunSpec, model: str, registry: Registry) -> Version | No
     keys = {key for args in product(starts, subsets) for key in _run_keys(spec, model, *args)}
     made = [v for v in registry.versions() if keys & set(v.run_keys)]
     made = [version for version in reversed(made) if registry.is_intact(version.number)]
-    champion = registry.champion()
     if complete := [v for v in made if set(spec.export.formats) <= set(v.formats)]:
         return champion if champion in complete else complete[0]
     if champion and any(version.model_digest == champion.model_digest for version in made):

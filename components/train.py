@@ -74,6 +74,7 @@ def job_for(
     recipe: Recipe | None = None,
 ) -> TrainJob:
     data, workspace = read_manifest(records, Records), Workspace.of(output)
+    # This comes first, since it refuses a model of another task, whose weights cannot be found.
     fresh = recipe or resolve_recipe(model, training, data)
     init, registry = find_model_init(data.task, model), open_registry(workspace)
     if recipe is None:

@@ -38,7 +38,8 @@ def choose_start(
         return StartingPoint(recipe)
     if obstacle := _obstacle(recipe, init, registry, champion.number, workspace):
         return StartingPoint(recipe, f"No warm start from version {champion.number}: {obstacle}.")
-    if same := _champions_recipe(records_key, recipe, train, init, registry, workspace):
+    trained = _trained(registry, champion.number)
+    if same := _champions_recipe(trained, records_key, recipe, train, init, registry, workspace):
         return StartingPoint(same)
     renamed = changes.renamed if changes else {}
     start = WarmStart(version=champion.number, digest=champion.model_digest, renamed=renamed)
@@ -67,6 +68,7 @@ def champion_assets(task: str, train: TrainSpec, workspace: Workspace) -> dict[s
 
 
 def _champions_recipe(
+    trained: TrainedModel,
     records_key: str,
     recipe: Recipe,
     train: TrainSpec,
@@ -78,9 +80,6 @@ def _champions_recipe(
 
     Without this, a change to `gate` or `export` would train the champion further on the same data.
     """
-    champion = registry.champion()
-    assert champion
-    trained = _trained(registry, champion.number)
     if start := trained.recipe.warm_start:
         if all(version.number != start.version for version in registry.versions()):
             return None

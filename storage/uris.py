@@ -19,10 +19,14 @@ def contents(folder: str) -> tuple[list[str], list[str]]:
     return sorted(folders), sorted(files)
 
 
+def exists(uri: str) -> bool:
+    """True if there is a file at `uri`."""
+    return bool(gcs.find(uri)) if in_bucket(uri) else os.path.isfile(uri)
+
+
 def first_existing(folders: Iterable[str], name: str) -> str | None:
     """The address of the file `name` in the first of `folders` that has one."""
-    uris = (f"{folder}/{name}" for folder in folders)
-    return next((u for u in uris if (gcs.find(u) if in_bucket(u) else os.path.isfile(u))), None)
+    return next(filter(exists, (f"{folder}/{name}" for folder in folders)), None)
 
 
 def download(uri: str, path: Path) -> None:

@@ -46,8 +46,7 @@ class OutputFile:
             raise InvalidInputError(f"--output: {address} is a folder. Name a file.")
         if in_bucket(address) and gcs.missing_permissions(address, ["storage.objects.create"]):
             raise InvalidInputError(f"--output: your account cannot write {address}. Name another.")
-        folder, name = os.path.split(address)
-        if not replace and uris.first_existing([folder or "."], name):
+        if not replace and uris.exists(address):
             raise InvalidInputError(
                 f"--output: {address} exists. Name another file, or add --force to replace it."
             )
